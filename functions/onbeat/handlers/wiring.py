@@ -39,6 +39,8 @@ GRACE = timedelta(seconds=30)
 LONGEST_TIMER = timedelta(seconds=MAX_DELAY_SECONDS)
 # Each check is some twenty requests, which would cost a small tenant more than its runs do.
 CALM_CHECKS = timedelta(seconds=895)
+# For one of 16 parts of a tick. All 16 then read about 700 tasks a second, of the 3,000 that a partition serves.
+COPIED_FROM = 2000
 
 T = TypeVar("T")
 
@@ -85,6 +87,7 @@ class Wiring:
                 longest_timer=LONGEST_TIMER,
                 planning_spread=timedelta(seconds=45),
                 stripes=MAX_STRIPES,
+                copied_from=COPIED_FROM,
                 calm_checks=CALM_CHECKS,
                 # The stack's rules hear of the executions and ECS tasks of its own region and account.
                 announced=":".join(("", *given.retry_machine.split(":")[3:5], "")),

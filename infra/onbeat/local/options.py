@@ -15,6 +15,8 @@ from onbeat.model.policy import PACKAGED_SLA_CLASSES
 # Long enough to plan a burst of ten thousand runs before it is due.
 HORIZON = timedelta(seconds=10)
 GRACE = timedelta(seconds=5)
+# At four ticks a second, this is about as many as the worker can start. More would only make every tenant late.
+CATCH_UP_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ def settings_of(options: Options, url: str) -> Settings:
         public_url=(config.public_url or url).rstrip("/"),
         horizon=HORIZON,
         grace=GRACE,
+        catch_up_rows=CATCH_UP_ROWS,
         retention=config.retention,
         audit_retention=config.audit_retention,
         sla_classes=PACKAGED_SLA_CLASSES | config.sla_classes,

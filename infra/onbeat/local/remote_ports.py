@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,13 +12,17 @@ from onbeat.adapters.local.sqlite_writes import Preparer
 from onbeat.local.link import Caller
 from onbeat.model.errors import Unavailable
 from onbeat.model.event import Event
+from onbeat.model.tenant import TENANT_PARTITION
 from onbeat.ports.health import Trouble
-from onbeat.ports.store import Commit, CommitResult
+from onbeat.ports.store import Commit, CommitResult, Item, Key
 from onbeat.ports.targets import Call, Flight, Outcome
 from onbeat.ports.timers import Wake
 
 # A probe of /ready or a scrape of /metrics waits this long for a scheduler that is stuck.
 PROBE_SECONDS = 3.0
+# Every request reads a key and a tenant. Only requests change those, unless the data file is repaired.
+KEPT_PARTITIONS = ("key#", TENANT_PARTITION)
+KEPT_SECONDS = 1.0
 
 
 class RemoteStore(SqliteReads):
@@ -26,6 +31,19 @@ class RemoteStore(SqliteReads):
     def __init__(self, path: Path, link: Caller) -> None:
         super().__init__(path)
         self._link, self._prepare = link, Preparer()
+        self._kept: dict[Key, Item] = {}
+        self._kept_until = 0.0
+
+    def get_many(self, keys: Sequence[Key]) -> dict[Key, Item]:
+        if len(keys) != 1 or not keys[0].partition.startswith(KEPT_PARTITIONS):
+            return super().get_many(keys)
+        if (now := time.monotonic()) > self._kept_until:
+            self._kept, self._kept_until = {}, now + KEPT_SECONDS
+        # If a commit replaces the dictionary meanwhile, what is read here goes into the old one.
+        if item := (kept := self._kept).get(keys[0]):
+            return {keys[0]: item}
+        kept.update(found := super().get_many(keys))
+        return found
 
     def commit_many(self, commits: Sequence[Commit]) -> list[CommitResult]:
         prepared = self._prepare(commits)
@@ -33,6 +51,9 @@ class RemoteStore(SqliteReads):
             return list(self._link.call("commit", prepared, (os.getpid(), threading.get_ident())))
         except Unavailable:
             return [CommitResult.UNKNOWN] * len(commits)
+        finally:
+            if any(write.key.partition.startswith(KEPT_PARTITIONS) for commit in commits for write in commit):
+                self._kept = {}
 
     def repair(self) -> bool:
         return bool(self._link.call("repair"))

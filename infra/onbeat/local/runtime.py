@@ -34,7 +34,7 @@ from onbeat.engine.execution.worker import Worker
 from onbeat.engine.monitoring import scheduler_health
 from onbeat.engine.operations import jobs
 from onbeat.engine.operations.plugin_host import host_for
-from onbeat.engine.runs.lifecycle import UPDATED
+from onbeat.engine.runs.lifecycle import UNLABELLED, UPDATED
 from onbeat.engine.runs.pools import FREED
 from onbeat.engine.tenants.tenants import ensure_default_tenant
 from onbeat.local.capacity import capacity_for
@@ -120,6 +120,7 @@ class Runtime:
             hand_over_jobs=job_worker.offer,
             pacing=Pacing(GATHER),
             wakes_waiters=True,
+            claims_next=True,
         )
         self._workers = {"worker": self._worker, "job-worker": job_worker}
         self._threads = Threads(self._health, lambda: self._worker.in_burst)
@@ -229,7 +230,7 @@ class Runtime:
         if not self._changed.is_set():
             self._changed.set()
         # The workers wake the waiters for the pools that they free.
-        if not topics <= {UPDATED, FREED}:
+        if not topics <= {UPDATED, UNLABELLED, FREED}:
             self._urgent.set()
 
     def _follow_feed(self) -> None:

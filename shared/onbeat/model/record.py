@@ -108,4 +108,7 @@ def digest(*parts: str, length: int = 16) -> str:
 
 def stamp(instant: datetime) -> str:
     """A UTC instant as text that sorts by time, to the millisecond: `20301231T235959000`."""
-    return f"{instant:%Y%m%dT%H%M%S}{instant.microsecond // 1000:03}"
+    day = instant.year * 10_000 + instant.month * 100 + instant.day
+    time = instant.hour * 10_000 + instant.minute * 100 + instant.second
+    # Every run needs several, and this is far quicker than strftime.
+    return f"{day}T{time * 1000 + instant.microsecond // 1000:09}"

@@ -204,6 +204,12 @@ class Cursor(Record):
     task: str
     slot: datetime | None = None
     fire_at: datetime | None = None
+    # In a very busy tenant, the task as planning last read it. Every change to the task removes it. Since format 2.
+    task_copy: StoredTask | None = None
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.task_copy else 1
 
     @staticmethod
     def key_of(tenant: str, task: str) -> Key:

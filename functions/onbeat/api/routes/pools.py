@@ -43,6 +43,8 @@ def list_pools(request: Request, query: Paging) -> Items[PoolView]:
     known = {name: Pool(tenant=request.tenant, name=name) for name in declared}
     listed = (pool for pool in tenants.listed_pools(request.engine, request.tenant) if not isinstance(pool, Stripe))
     known |= {pool.name: quota_stripes.whole(reader, pool) for pool in listed}
+    if (rate := quota_stripes.rate_quota(reader, request.tenant, request.engine.clock.now())).starts:
+        known[rate.name] = rate
     page = page_of(((name, known[name]) for name in sorted(known) if name > (query.cursor or "")), query.limit)
     return items_of(page, [_view(request, reader, pool) for pool in page.items])
 

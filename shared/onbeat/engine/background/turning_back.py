@@ -16,6 +16,7 @@ from onbeat.engine.core.transaction import Transaction, transact_each
 from onbeat.engine.runs import lifecycle, pools
 from onbeat.engine.tasks import deadline_rows
 from onbeat.engine.tasks.preflight import point_cursor
+from onbeat.engine.tasks.rescheduling import fence_claims
 from onbeat.engine.tenants.tenants import every_tenant, listed_pools
 from onbeat.model.clock_mark import ClockMark
 from onbeat.model.errors import Damaged, NewerFormat
@@ -111,7 +112,7 @@ def _task(txn: Transaction, listed: StoredTask, mark: ClockMark | None) -> bool:
         stored = stored.but(pause=pause.but(since=min(pause.since, txn.now), until=txn.now if lifted else pause.until))
     if changed := any(getattr(stored, name) != getattr(before, name) for name in (*_TASK_TIMES, "pause")):
         txn.put(stored)
-        pools.save(txn, pools.turn_of(txn, stored.tenant, stored.name))
+        fence_claims(txn, stored)
         pools.recheck(txn, stored.tenant, pool_name("pause", stored.name))
     return _rewind(txn, cursor, stored, txn.now) or changed
 

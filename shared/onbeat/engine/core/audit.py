@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-import secrets
+import random
 from datetime import datetime
 
 from pydantic import JsonValue
@@ -20,7 +20,7 @@ _sequence = itertools.count()
 
 def record(txn: Transaction, actor: Actor, action: str, subject: str, **detail: JsonValue) -> None:
     """Stages an audit entry, and logs the action once it is committed."""
-    identity = f"{stamp(txn.now)}-{next(_sequence) % 16**6:06x}{secrets.token_hex(4)}"
+    identity = f"{stamp(txn.now)}-{next(_sequence) % 16**6:06x}{random.getrandbits(32):08x}"
     txn.put(_entry(txn, identity, actor, action, subject, detail))
     txn.afterwards(lambda: log(action, tenant=actor.tenant, actor=actor.id, subject=subject))
 

@@ -32,6 +32,10 @@ class Settings:
     longest_timer: timedelta = timedelta(0)
     # A tick with many tasks and time to spare spreads its writes over this long, to leave the store's capacity to runs.
     planning_spread: timedelta = timedelta(0)
+    # A tick plans about this many late slots, shared among the tenants. None is as many as it has time for.
+    catch_up_rows: int | None = None
+    # A tenant with this many tasks in one tick has them copied to their cursors, which spares its partition the reads.
+    copied_from: int | None = None
     # A quota is spread over this many rows, up to 16, once `striped_from` of it is in use. One writer needs none.
     stripes: int = 0
     striped_from: int = 200

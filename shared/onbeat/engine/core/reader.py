@@ -1,7 +1,7 @@
 """Typed reads of the store. A reader fetches each item once, so what it returns is consistent with itself."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import TypeVar, cast
 
@@ -28,9 +28,10 @@ def _parsed(kind: type[Record], body: str) -> Record:
 class Reader:
     """A cache over the store that fetches each item once and decodes it into a record."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, known: Mapping[Key, Item | None] | None = None) -> None:
+        """`known` are items that have been read already."""
         self._store = store
-        self._items: dict[Key, Item | None] = {}
+        self._items: dict[Key, Item | None] = dict(known or {})
         # For each fetched item, a number that rises with each request.
         self._requests: dict[Key, int] = {}
         self._records: dict[Key, Record] = {}
@@ -88,6 +89,10 @@ class Reader:
     ) -> list[R]:
         """Returns the readable records among the first `limit` items of a range. `strict` is as for `many`."""
         return self.many(kind, self.keys(partition, span, limit=limit), strict=strict)
+
+    def items_in(self, partition: str) -> dict[Key, Item | None]:
+        """Returns what has been fetched from one partition."""
+        return {key: item for key, item in self._items.items() if key.partition == partition}
 
     def mentions(self, key: Key, texts: Iterable[str]) -> bool:
         """Whether a fetched item's body contains all of these texts. This is far cheaper than decoding it."""

@@ -181,19 +181,22 @@ def transact_each(
     prefetch: Callable[[Reader, list[T]], Any] | None = None,
     order: Callable[[Reader, T], str] | None = None,
     wait: bool = True,
+    read_once: str | None = None,
 ) -> list[V | Exception]:
     """Runs `step` on each subject, and returns what it returned or raised. A step that raises writes nothing.
 
     `Unavailable` as a result means that the step may or may not have been committed. Without `wait`, this never sleeps
     between conflicts: a step that keeps losing has `Contended` as its result, and the caller tries it again later.
+    `read_once` is a partition on which no commit depends, and whose items a batch therefore need not read again.
     """
     results: list[Any] = [None] * len(subjects)
     for start in range(0, len(subjects), BATCH):
         batch = _Batch(engine, subjects, step, results, MAX_CONFLICTS if wait else QUICK_CONFLICTS)
         pending = list(range(start, min(start + BATCH, len(subjects))))
+        reader = None
         try:
             while pending:
-                reader = Reader(engine.store)
+                reader = Reader(engine.store, reader.items_in(read_once) if reader and read_once else None)
                 if prefetch:
                     prefetch(reader, [subjects[index] for index in pending])
                 if order:

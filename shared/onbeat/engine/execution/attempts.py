@@ -35,7 +35,7 @@ def heartbeat_each(engine: Engine, claimed: Sequence[Run]) -> list[Renewal | Exc
 
 def finish_each(engine: Engine, ends: Sequence[tuple[Run, End]]) -> list[Run | Exception | None]:
     """Records how each attempt ended. Returns None, and changes nothing, where it no longer owns the run."""
-    return transact_each(engine, ends, _finish, prefetch=_prefetch, wait=False)
+    return transact_each(engine, ends, finish, prefetch=prefetch, wait=False)
 
 
 def owned(txn: Transaction, claimed: Run) -> Run | None:
@@ -58,7 +58,8 @@ def _heartbeat(txn: Transaction, claimed: Run) -> Renewal | None:
     return Renewal(expires_at, run.cancel_reason is not None)
 
 
-def _finish(txn: Transaction, ended: tuple[Run, End]) -> Run | None:
+def finish(txn: Transaction, ended: tuple[Run, End]) -> Run | None:
+    """The step of `finish_each`."""
     claimed, end = ended
     run = owned(txn, claimed)
     if run is None or run.lease is None:
@@ -87,7 +88,8 @@ def _finish(txn: Transaction, ended: tuple[Run, End]) -> Run | None:
     return lifecycle.cancel(txn, run, run.cancel_reason) if run.cancel_reason else lifecycle.save(txn, run)
 
 
-def _prefetch(reader: Reader, ends: list[tuple[Run, End]]) -> None:
+def prefetch(reader: Reader, ends: Sequence[tuple[Run, End]]) -> None:
+    """Reads ahead for `finish`."""
     # The runs are read before their turns, as `turns.may_leave` requires.
     reader.fetch(run.key for run, _ in ends)
     keys = []

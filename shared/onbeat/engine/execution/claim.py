@@ -15,11 +15,11 @@ from onbeat.engine.core.transaction import Transaction, transact_each
 from onbeat.engine.runs import admission, joins, lifecycle, pools, quota_stripes, turns
 from onbeat.model.access import token_hash
 from onbeat.model.errors import Invalid, OnbeatError
-from onbeat.model.pool import RATE_QUOTA, Pool, Turn, Waiter, pool_name, split_pool_name, whole_name
+from onbeat.model.pool import CONCURRENCY_QUOTA, RATE_QUOTA, Pool, Turn, Waiter, pool_name, split_pool_name, whole_name
 from onbeat.model.record import Key
 from onbeat.model.run import MAX_KEPT_ATTEMPTS, Attempt, Lease, Run
 from onbeat.model.task import MAX_AWAITED_TIMEOUT, StoredTask, Task
-from onbeat.model.tenant import FLAGS_KEY, Flags, Limits, Tenant
+from onbeat.model.tenant import FLAGS_KEY, TENANT_PARTITION, Flags, Limits, Tenant
 from onbeat.ports.timers import Wake
 from onbeat.rules.keys import with_key
 from onbeat.rules.params import params_hash, params_of
@@ -74,10 +74,11 @@ def claim_each(engine: Engine, wakes: Sequence[Wake], claimant: Claimant) -> lis
     return transact_each(
         engine,
         wakes,
-        lambda txn, wake: _claim(txn, wake, claimant),
+        lambda txn, wake: claim(txn, wake, claimant),
         prefetch=_prefetch,
         order=_order if len(wakes) > 1 else None,
         wait=False,
+        read_once=TENANT_PARTITION,
     )
 
 
@@ -88,7 +89,8 @@ def call_timeout(task: Task) -> timedelta:
     return min(task.timeout, MAX_AWAITED_TIMEOUT if task.target.awaited else HANDOVER_TIMEOUT)
 
 
-def _claim(txn: Transaction, wake: Wake, claimant: Claimant) -> ClaimResult:
+def claim(txn: Transaction, wake: Wake, claimant: Claimant) -> ClaimResult:
+    """The step of `claim_each`."""
     run = txn.get(Run, Run.key_of(wake.tenant, wake.run_id))
     if run is None or run.final or run.state == "running" or run.awaits_parents:
         return None
@@ -210,7 +212,13 @@ def _demands_if_free(txn: Transaction, run: Run, task: Task, limits: Limits, wor
     def size_of(name: str) -> float:
         return queueing.shared_capacity(name, limits)
 
-    rows = {quota_stripes.row_to_take(txn, run.tenant, name, int(size_of(name)), worker): 1 for name in quotas}
+    rows = {}
+    for name in quotas:
+        size = int(size_of(name))
+        if not (
+            name == RATE_QUOTA and CONCURRENCY_QUOTA in quotas and quota_stripes.counts_beside(txn, run.tenant, size)
+        ):
+            rows[quota_stripes.row_to_take(txn, run.tenant, name, size, worker)] = 1
     found = queueing.blocked(
         demands,
         # A stripe is chosen only if it has room.
@@ -241,6 +249,9 @@ def _start(
     pools.save(txn, turn.but(fence=fence, last_run=latest_run(txn.now, turn.last_run, run.id) or run.id))
     for pool in wanted:
         pools.take(txn, pool, run.id, demands[pool.name], fence if pool.kind == "mutex" else None)
+    rated = limits.runs_per_minute is not None and CONCURRENCY_QUOTA in demands
+    if rated and RATE_QUOTA not in map(whole_name, demands):
+        quota_stripes.count_beside(txn, run.tenant)
     if run.shard and (parent := lifecycle.parent_of(txn, run)) and (plan := parent.open_fan_out) and plan.per_second:
         lifecycle.save(txn, parent.but(fan_out=plan.but(next_start_at=txn.now + plan.time_for(run.shard.items))))
 

@@ -6,17 +6,17 @@ target delays nothing. `onbeat serve` steps one worker for ever; a Lambda invoca
 
 import logging
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.core.transaction import BATCH
-from onbeat.engine.execution import attempts, calls
+from onbeat.engine.execution import attempts, calls, hand_over
 from onbeat.engine.execution.capacity import Capacity
-from onbeat.engine.execution.claim import Claim, Claimant, ForJobWorker, NoTime, TooEarly, claim_each
+from onbeat.engine.execution.claim import Claim, Claimant, ClaimResult, ForJobWorker, NoTime, TooEarly, claim_each
 from onbeat.engine.execution.finished_calls import FinishedCalls
 from onbeat.engine.execution.owned_attempts import STORE_RETRY, OwnedAttempt, OwnedAttempts
 from onbeat.engine.execution.pacing import Pacing, deadline
@@ -33,6 +33,10 @@ from onbeat.ports.timers import Wake
 # A wake that is at most this early is treated as clock skew and kept. An earlier wake is stale, because the run has
 # another timer.
 MAX_SKEW = timedelta(seconds=5)
+# More freed pools than this are quicker to hand over in a batch of claims, which reads ahead.
+MAX_HAND_OVERS = 10
+# In a full batch, the tenants with no more wakes than this go first, in a commit of their own.
+FEW_WAKES = 3
 
 
 class Worker:
@@ -49,16 +53,18 @@ class Worker:
         hand_over_jobs: Callable[[Sequence[Wake]], None] | None = None,
         pacing: Pacing | None = None,
         wakes_waiters: bool = False,
+        claims_next: bool = False,
     ) -> None:
         """Creates a worker that makes at most `capacity` calls at once, none of which can outlast `until`.
 
         `Capacity` explains `extra`. With `hand_over_jobs` it runs no jobs: they need processes, of which there are
         far fewer than connections. With `wakes_waiters` it sends the wakes for the pools that it frees, ahead of the
-        change feed. That is for one machine, where a repeated wake costs next to nothing.
+        change feed. That is for one machine, where a repeated wake costs next to nothing. With `claims_next` it claims
+        a freed pool's first waiter in the commit that frees it.
         """
         self._engine, self._hand_over_jobs, self._pacing = engine, hand_over_jobs, pacing or Pacing()
         self._claimant = Claimant(name, until, runs_jobs=hand_over_jobs is None)
-        self._wakes_waiters = wakes_waiters
+        self._wakes_waiters, self._claims_next = wakes_waiters, claims_next
         self._capacity = Capacity(capacity, extra)
         self._wakes = PendingWakes()
         self._attempts = OwnedAttempts(engine)
@@ -117,7 +123,12 @@ class Worker:
         now = self._engine.clock.now()
         wakes = self._wakes.take(now, BATCH, self._capacity.allows)
         self._pacing.note_batch(len(wakes), now)
-        self._record_ends(wakes, now)
+        counts = Counter(wake.tenant for wake in wakes) if len(wakes) == BATCH else {}
+        if 0 < len(few := [wake for wake in wakes if counts and counts[wake.tenant] <= FEW_WAKES]) <= BATCH // 4:
+            wakes = [wake for wake in wakes if counts[wake.tenant] > FEW_WAKES]
+            self._record_ends(few, now, others=0)
+            self._claim(few, now)
+        self._record_ends(wakes, now, others=2 * BATCH)
         self._claim(wakes, now)
 
     def next_at(self) -> datetime | None:
@@ -149,15 +160,20 @@ class Worker:
         self._stepped_at = now
 
     def _claim(self, taken: list[Wake], now: datetime) -> None:
-        wakes, jobs, lost = [], [], []
+        wakes = []
         for wake in taken:
             if until := self._put_back.until(_task_of(wake), now):
                 self._wakes.add([wake._replace(at=until)])
             else:
                 wakes.append(wake)
-        results = claim_each(self._engine, wakes, self._claimant)
-        calls.read_secrets(self._engine, ((each.run, each.task) for each in results if isinstance(each, Claim)))
-        for wake, result in zip(wakes, results, strict=True):
+        if wakes:
+            results = claim_each(self._engine, wakes, self._claimant)
+            self._act_on(list(zip(wakes, results, strict=True)), now)
+
+    def _act_on(self, results: Sequence[tuple[Wake, ClaimResult | Exception]], now: datetime) -> None:
+        jobs, lost = [], []
+        calls.read_secrets(self._engine, ((each.run, each.task) for _, each in results if isinstance(each, Claim)))
+        for wake, result in results:
             if isinstance(result, Claim):
                 self._put_back.won(_task_of(wake))
                 self._launch(result)
@@ -225,7 +241,8 @@ class Worker:
             return now
         return self._pacing.delays_until(now, busy=claiming or capacity.used > 0, room=capacity.limit - capacity.used)
 
-    def _record_ends(self, claiming: list[Wake], now: datetime) -> None:
+    def _record_ends(self, claiming: list[Wake], now: datetime, *, others: int) -> None:
+        """Records the ends that these claims depend on, and up to this many others."""
         if self._unrecorded:
             for attempt in (attempt for at, attempt in self._unrecorded if at <= now):
                 self._queue_end(attempt, now)
@@ -233,11 +250,17 @@ class Worker:
         if not self._finished:
             return
         due_by = now if now < self._ends_wait_until(now, claiming=bool(claiming)) else LAST_INSTANT
-        if not (ended := self._finished.take(map(_task_of, claiming), due_by, 2 * BATCH)):
+        if not (ended := self._finished.take(map(_task_of, claiming), due_by, others)):
             return
         if not self._finished:
             self._pacing.note_recorded(now)
-        results = attempts.finish_each(self._engine, [(attempt.run, attempt.end(now)) for attempt in ended])
+        ends = [(attempt.run, attempt.end(now)) for attempt in ended]
+        freed = list(dict.fromkeys((attempt.run.tenant, name) for attempt in ended for name in attempt.pools))
+        room = self._capacity.limit - self._capacity.used - BATCH * bool(claiming)
+        if self._claims_next and 0 < len(freed) <= min(room, MAX_HAND_OVERS):
+            results, claimed = hand_over.finish_and_claim(self._engine, ends, freed, self._claimant)
+        else:
+            results, claimed = attempts.finish_each(self._engine, ends), []
         lost = [
             each.run.key.partition for each, result in zip(ended, results, strict=True) if isinstance(result, Contended)
         ]
@@ -250,11 +273,12 @@ class Worker:
             self._attempts.remove(attempt)
             if isinstance(result, Exception):
                 log("attempt.unrecorded", logging.ERROR, exception=result, run_id=attempt.run.id)
+        if claimed:
+            self._act_on(claimed, now)
         if self._wakes_waiters:
-            self._wake_waiters(ended)
+            self._wake_waiters(freed)
 
-    def _wake_waiters(self, ended: list[OwnedAttempt]) -> None:
-        freed = {(attempt.run.tenant, name): None for attempt in ended for name in attempt.pools}
+    def _wake_waiters(self, freed: Iterable[tuple[str, str]]) -> None:
         # Whatever goes wrong here, the change feed does the same again, and reports it.
         with suppress(OnbeatError):
             if wakes := [wake for place in freed for wake in pools.next_in_line(self._engine, *place)]:

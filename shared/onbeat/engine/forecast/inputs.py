@@ -11,11 +11,11 @@ from onbeat.engine.core.log import log
 from onbeat.engine.core.reader import PAGE, Reader, batches
 from onbeat.engine.core.task_stats import stats_of_each
 from onbeat.engine.events.followers import Followers
-from onbeat.engine.runs import pools, quota_stripes
+from onbeat.engine.runs import quota_stripes
 from onbeat.model.errors import Damaged
 from onbeat.model.event import MAX_CHAIN
 from onbeat.model.pipeline import JoinState
-from onbeat.model.pool import RATE_QUOTA, whole_name
+from onbeat.model.pool import whole_name
 from onbeat.model.record import stamp
 from onbeat.model.run import Run, joining_list, run_lists, run_partition
 from onbeat.model.task import INTERNAL_PREFIX, PLAN_QUEUE, Cursor, StoredTask
@@ -156,5 +156,5 @@ def _arrived(engine: Engine, tenant: str, scene: Scene, runs: Sequence[Run]) -> 
 
 
 def _starts_this_minute(engine: Engine, tenant: str) -> int:
-    reader = Reader(engine.store)
-    return quota_stripes.whole(reader, pools.load(reader, tenant, RATE_QUOTA)).used(engine.clock.now())
+    now = engine.clock.now()
+    return quota_stripes.rate_quota(Reader(engine.store), tenant, now).starts

@@ -32,7 +32,8 @@ def admit(txn: Transaction, run: Run, stored: StoredTask, *, catching_up: bool =
     if run.shard:
         return take_turn(txn, run, task)
     turns.tidied(txn, run.tenant, run.turn)
-    rivals = _rivals(txn, run, task)
+    # A run that is catching up queues whoever is ahead of it.
+    rivals = [] if catching_up else _rivals(txn, run, task)
     turn = pools.load(txn, run.tenant, run.turn)
     if task.misfire == "all" and run.triggered_by == "schedule":
         # If the earlier run was picked up after this one came due, they overlap only because the scheduler was behind.

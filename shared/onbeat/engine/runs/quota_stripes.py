@@ -6,12 +6,14 @@ before any run has to wait. So the limit is exact, and runs still wait in one qu
 
 import zlib
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import cast
 
 from onbeat.engine.core.transaction import Transaction
 from onbeat.engine.runs import pools
-from onbeat.model.pool import LENT, RATE_QUOTA, Pool, Stripe, stripe_name
+from onbeat.model.pool import CONCURRENCY_QUOTA, LENT, RATE_QUOTA, Pool, Stripe, stripe_name
 from onbeat.model.record import Key
+from onbeat.model.time import counts_now
 
 # Taking back the stripes of both quotas has to fit in the commit of one claim.
 MAX_STRIPES = 16
@@ -36,6 +38,47 @@ def row_to_take(txn: Transaction, tenant: str, name: str, size: int, worker: str
     return _with_room(txn, _lend(txn, quota, spare // settings.stripes), worker) or name
 
 
+def counts_beside(txn: Transaction, tenant: str, size: int) -> bool:
+    """Whether the next start is counted on the concurrency quota's row, which its claim writes anyway.
+
+    That row takes a minute's first few starts. This then moves them to the rate quota's own row, which takes the rest.
+    """
+    beside, rate = pools.load(txn, tenant, CONCURRENCY_QUOTA), pools.load(txn, tenant, RATE_QUOTA)
+    counted = _counted(beside, txn.now)
+    quiet = not (counted == 0 or rate.used(txn.now) or rate.waiting or LENT in beside.holders)
+    if quiet and (counted or 0) < min(size // 2, txn.engine.settings.striped_from):
+        return True
+    if counted:
+        pools.save(txn, beside.but(starts=0))
+        pools.take(txn, rate, "", counted)
+    return False
+
+
+def count_beside(txn: Transaction, tenant: str) -> None:
+    """Counts a start, where `counts_beside` has said to."""
+    beside = pools.load(txn, tenant, CONCURRENCY_QUOTA)
+    counted = _counted(beside, txn.now) or 0
+    minute = beside.minute if counted else txn.now.replace(second=0, microsecond=0)
+    pools.save(txn, beside.but(minute=minute, starts=counted + 1))
+
+
+def rate_quota(source: pools.Source, tenant: str, now: datetime) -> Pool:
+    """Returns the rate quota with all of this minute's starts, wherever they were counted."""
+    source.fetch(Pool.key_of(tenant, name) for name in (RATE_QUOTA, CONCURRENCY_QUOTA))
+    rate = whole(source, pools.load(source, tenant, RATE_QUOTA))
+    beside = _counted(pools.load(source, tenant, CONCURRENCY_QUOTA), now) or 0
+    return rate.but(minute=now.replace(second=0, microsecond=0), starts=rate.used(now) + beside)
+
+
+def _counted(beside: Pool, now: datetime) -> int | None:
+    """Returns None if the row has counted nothing in this minute, and 0 if its count has been moved."""
+    return beside.starts if beside.minute and counts_now(beside.minute, now) else None
+
+
+def _minute(quota: Pool) -> datetime | None:
+    return quota.minute if quota.name == RATE_QUOTA else None
+
+
 def whole(source: pools.Source, quota: Pool) -> Pool:
     """Returns a pool as it would be with nothing lent."""
     if LENT not in quota.holders or quota.kind != "quota":
@@ -57,7 +100,7 @@ def _with_room(txn: Transaction, quota: Pool, worker: str) -> str | None:
     # One at a time, since reading a stripe that another step has staged would join the two in one commit.
     for number in numbers:
         (stripe,) = _stripes(txn, quota, [number])
-        if stripe.minute == quota.minute and len(stripe.holders) < stripe.size:
+        if stripe.minute == _minute(quota) and len(stripe.holders) < stripe.size:
             return stripe.name
     return None
 
@@ -65,8 +108,8 @@ def _with_room(txn: Transaction, quota: Pool, worker: str) -> str | None:
 def _lend(txn: Transaction, quota: Pool, share: int) -> Pool:
     count = txn.engine.settings.stripes
     for stripe in _stripes(txn, quota, range(count)):
-        had = stripe.size if LENT in quota.holders and stripe.minute == quota.minute else len(stripe.holders)
-        pools.save(txn, stripe.but(size=had + share, minute=quota.minute))
+        had = stripe.size if LENT in quota.holders and stripe.minute == _minute(quota) else len(stripe.holders)
+        pools.save(txn, stripe.but(size=had + share, minute=_minute(quota)))
     if quota.name == RATE_QUOTA:
         quota = quota.but(starts=quota.starts + share * count, holders={LENT: 0})
     else:

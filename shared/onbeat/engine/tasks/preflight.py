@@ -5,10 +5,13 @@ edit moves the cursor at the same time, and a stretch of missed slots is never c
 commit; if the process dies first, the sweep finds the rows.
 """
 
+import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import zip_longest
+from types import MappingProxyType
+from typing import NamedTuple
 
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
@@ -36,6 +39,25 @@ ROWS_PER_BATCH = 300
 SPARE_ROWS = 1000
 MAX_SPARE_ROWS_PER_TASK = 15
 SLOWEST_PACE = timedelta(milliseconds=20)
+# This is more than come due between two ticks, so a task always catches up.
+LEAST_LATE_ROWS = 3
+MAX_COPIED_BYTES = 2048
+
+
+class Terms(NamedTuple):
+    """How a tick plans its tasks."""
+
+    # About how many runs it may create beyond the horizon.
+    spare_rows: int = 0
+    # How long to allow for each task.
+    pace: timedelta = timedelta(0)
+    # By tenant, how many late slots each of its tasks may have planned, if there is a limit.
+    late_rows: Mapping[str, int] = MappingProxyType({})
+    # The tenants whose tasks are copied to their cursors.
+    copied: frozenset[str] = frozenset()
+
+
+_AT_ONCE = Terms()
 
 
 def preflight(engine: Engine) -> int:
@@ -49,8 +71,17 @@ def preflight(engine: Engine) -> int:
     for key in due_here(engine, "preflight", PLAN_QUEUE, now + horizon):
         by_tenant[Cursor.names_in(key)[0]].append(key)
     cursors = [key for turn in zip_longest(*map(reversed, by_tenant.values())) for key in turn if key]
-    until = now + horizon / 2
-    raise_if_all_failed(plan(engine, cursors, until, max(len(cursors), SPARE_ROWS), _pace(engine, cursors, until)))
+    until, settings = now + horizon / 2, engine.settings
+    share = (settings.catch_up_rows or 0) // (len(by_tenant) or 1)
+    terms = Terms(
+        spare_rows=max(len(cursors), SPARE_ROWS),
+        pace=_pace(engine, cursors, until),
+        late_rows={
+            name: max(share // len(own), LEAST_LATE_ROWS) for name, own in by_tenant.items() if settings.catch_up_rows
+        },
+        copied=frozenset(name for name, own in by_tenant.items() if len(own) >= (settings.copied_from or math.inf)),
+    )
+    raise_if_all_failed(plan(engine, cursors, until, terms))
     return len(cursors)
 
 
@@ -63,24 +94,20 @@ def _pace(engine: Engine, cursors: list[Key], until: datetime) -> timedelta:
 
 
 def plan(
-    engine: Engine,
-    cursors: Sequence[Key],
-    until: datetime = LAST_INSTANT,
-    spare_rows: int = 0,
-    pace: timedelta = timedelta(0),
+    engine: Engine, cursors: Sequence[Key], until: datetime = LAST_INSTANT, terms: Terms = _AT_ONCE
 ) -> list[Exception | None]:
     """Creates the runs within the horizon for these cursors' tasks, in order, and stops at `until`.
 
-    It may create about `spare_rows` more beyond the horizon. A task whose planning raises an error is quarantined,
-    unless the error is transient. Returns those errors, with None for each other commit.
+    A task whose planning raises an error is quarantined, unless the error is transient. Returns those errors, with None
+    for each other commit.
     """
     queue, commits, outcomes = deque(cursors), Counter[Key](), list[Exception | None]()
-    began = engine.clock.now()
+    began, spare_rows, pace = engine.clock.now(), terms.spare_rows, terms.pace
     while queue and engine.clock.now() < until:
         if pace and (early := began + pace * (len(cursors) - len(queue)) - engine.clock.now()) > timedelta(0):
             engine.clock.sleep(early.total_seconds())
         keys = [queue.popleft() for _ in range(min(len(queue), BATCH))]
-        results, spare = _plan_batch(engine, keys, MAX_SPARE_ROWS_PER_TASK if spare_rows > 0 else 0)
+        results, spare = _plan_batch(engine, keys, MAX_SPARE_ROWS_PER_TASK if spare_rows > 0 else 0, terms)
         spare_rows -= spare
         queue.extendleft(reversed([key for key, result in zip(keys, results, strict=True) if result is None]))
         for key, result in zip(keys, results, strict=True):
@@ -93,7 +120,9 @@ def plan(
     return outcomes
 
 
-def _plan_batch(engine: Engine, keys: list[Key], most_spare: int) -> tuple[list[bool | Exception | None], int]:
+def _plan_batch(
+    engine: Engine, keys: list[Key], most_spare: int, terms: Terms
+) -> tuple[list[bool | Exception | None], int]:
     """Returns for each task whether it has more slots within the horizon, or None if the batch was closed before it.
 
     It also returns how many rows were beyond the horizon.
@@ -104,7 +133,7 @@ def _plan_batch(engine: Engine, keys: list[Key], most_spare: int) -> tuple[list[
     def step(txn: Transaction, key: Key) -> bool | None:
         if key not in rows and sum(rows.values()) >= ROWS_PER_BATCH:
             return None
-        rows[key], spare[key], unfinished = _plan(txn, key, most_spare)
+        rows[key], spare[key], unfinished = _plan(txn, key, most_spare, terms)
         return unfinished
 
     return transact_each(engine, keys, step, prefetch=_prefetch), sum(spare.values())
@@ -119,11 +148,11 @@ def point_cursor(txn: Transaction, tenant: str, task: str, firing: Firing | None
 
 def _prefetch(reader: Reader, cursors: list[Key]) -> None:
     # Cursors are read first, so that each task is at least as new as its cursor.
-    reader.fetch(cursors)
-    reader.fetch(StoredTask.key_of(*Cursor.names_in(key)) for key in cursors)
+    copied = {cursor.key for cursor in reader.many(Cursor, cursors) if cursor.task_copy}
+    reader.fetch(StoredTask.key_of(*Cursor.names_in(key)) for key in cursors if key not in copied)
 
 
-def _plan(txn: Transaction, key: Key, most_spare: int) -> tuple[int, int, bool]:
+def _plan(txn: Transaction, key: Key, most_spare: int, terms: Terms) -> tuple[int, int, bool]:
     """Plans one commit's worth of a task's slots.
 
     Returns how many were within the horizon, how many were beyond it, and whether more remain within it.
@@ -132,7 +161,7 @@ def _plan(txn: Transaction, key: Key, most_spare: int) -> tuple[int, int, bool]:
     cursor = txn.get(Cursor, key)
     if cursor is None or cursor.slot is None or cursor.fire_at is None or cursor.fire_at > edge:
         return 0, 0, False
-    stored = txn.get(StoredTask, StoredTask.key_of(cursor.tenant, cursor.task))
+    stored = cursor.task_copy or txn.get(StoredTask, StoredTask.key_of(cursor.tenant, cursor.task))
     if stored is None:
         txn.delete(key)
         return 0, 0, False
@@ -144,16 +173,20 @@ def _plan(txn: Transaction, key: Key, most_spare: int) -> tuple[int, int, bool]:
     firing, more_missed = timetable.after(cursor.slot - MOMENT), False
     if firing and misfire.is_late(task, firing.fire_at, txn.now):
         firing, more_missed = record_missed(txn, stored, firing, is_missed, lambda n: misfire.missed_reason(task, n))
-    planned = 0
+    planned, rationed, ration = 0, False, terms.late_rows.get(stored.tenant)
     while firing and firing.fire_at <= edge and planned < MAX_ROWS_PER_COMMIT and not more_missed:
+        if rationed := planned == ration and misfire.is_late(task, firing.fire_at, txn.now):
+            break
         _schedule(txn, stored, firing)
         firing, planned = timetable.after(firing.slot), planned + 1
     spare, reach = 0, txn.now + txn.engine.settings.reach
     while firing and edge < firing.fire_at <= reach and spare < min(most_spare, MAX_ROWS_PER_COMMIT - planned):
         _schedule(txn, stored, firing)
         firing, spare = timetable.after(firing.slot), spare + 1
-    point_cursor(txn, stored.tenant, stored.name, firing)
-    return planned, spare, firing is not None and firing.fire_at <= edge
+    moved = point_cursor(txn, stored.tenant, stored.name, firing)
+    if firing and (cursor.task_copy or (stored.tenant in terms.copied and len(stored.encode()) <= MAX_COPIED_BYTES)):
+        txn.put(moved.but(task_copy=stored))
+    return planned, spare, firing is not None and firing.fire_at <= edge and not rationed
 
 
 def _schedule(txn: Transaction, stored: StoredTask, firing: Firing) -> None:

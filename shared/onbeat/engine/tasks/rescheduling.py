@@ -35,8 +35,16 @@ MAX_REMOVED_ROWS = 60
 
 
 def fence_claims(txn: Transaction, stored: StoredTask) -> None:
-    """Writes the task's turn, which fails any claim that read the task before this commit."""
+    """Writes the task's turn and cursor, which fails any claim or plan that read the task before this commit."""
     pools.save(txn, pools.turn_of(txn, stored.tenant, stored.name), freed=True)
+    _drop_copy(txn, stored)
+
+
+def _drop_copy(txn: Transaction, stored: StoredTask) -> None:
+    """Writes the cursor without its copy of the task. That also fails a plan that is about to store a copy."""
+    with suppress(Damaged):
+        if txn.engine.settings.copied_from and (cursor := txn.get(Cursor, Cursor.key_of(stored.tenant, stored.name))):
+            txn.put(cursor.but(task_copy=None))
 
 
 def rewind(txn: Transaction, old: StoredTask | None, new: StoredTask, follow_up: "FollowUp") -> None:
