@@ -23,6 +23,8 @@ FULL_TASK = TASK | {
     "retry": {"max_attempts": 2, "backoff": "1s"},
     "sla": {"class": "batch", "start_within": "5s", "finish_by": "06:00"},
     "key": "params.a",
+    "throttle": {"limit": 10, "per": "1s"},
+    "max_queued": 5,
 }
 EVENT_TASK = TASK | {"trigger": {"event": {"source": ["shop"]}, "debounce": {"window": "5s", "key": "detail.a"}}}
 JOIN_TASK = TASK | {"trigger": {"after": ["a", "b"], "join": {"per": "day", "within": "1h", "on_timeout": "run"}}}
@@ -31,6 +33,7 @@ PERIOD = {"from": "2030-01-06T00:00:00Z", "to": "2030-01-06T02:00:00Z"}
 PIPELINE_PERIOD = PERIOD | {"parallel": 2, "on_failure": "continue"}
 LIMITS = {"max_tasks": 5, "pools": {"a": 1}, "defaults": {"sla": "batch"}, "allowed_events": [{"source": ["a"]}]}
 WEBHOOK = {"url": "https://hooks.example/", "events": ["alert.*"], "format": "json"}
+LATER = {"at": "2030-02-01T00:00:00Z", "params": {"a": 1}, "expires_after": "1h"}
 BULK = {"state": "failed", "since": "2030-01-01T00:00:00Z", "per_second": 5, "limit": 5}
 
 
@@ -66,6 +69,19 @@ USES = {
     ),
     "POST /tasks/{id}/backfill": Use("operator", 202, "task.backfill", PERIOD, ("task",)),
     "GET /tasks/{id}/followers": Use("viewer", things=("task",)),
+    "PUT /tasks/{id}/delayed/{key}": Use("operator", 201, "delayed.put", LATER, ("listener", "new key")),
+    "PATCH /tasks/{id}/delayed/{key}": Use("operator", 200, "delayed.move", {"delay": "2d"}, ("task", "pending")),
+    "GET /tasks/{id}/delayed/{key}": Use("viewer", things=("task", "pending")),
+    "DELETE /tasks/{id}/delayed/{key}": Use("operator", 204, "delayed.cancel", things=("task", "pending")),
+    "GET /tasks/{id}/delayed": Use("viewer", things=("task",)),
+    "POST /tasks/{id}/delayed": Use(
+        "operator", 200, "delayed.put", {"put": [LATER | {"key": "a"}], "delete": ["b"]}, ("listener",)
+    ),
+    "GET /throttles": Use("viewer"),
+    "GET /throttles/{name}": Use("viewer", things=("throttle",)),
+    "PUT /throttles/{name}": Use("admin", 200, "throttle.update", {"limit": 5, "per": "1m"}, ("throttle",)),
+    "DELETE /throttles/{name}": Use("admin", 204, "throttle.delete", things=("throttle",)),
+    "GET /pools/keys": Use("viewer"),
     "GET /pipelines": Use("viewer"),
     "GET /pipelines/{task}": Use("viewer", things=("task",)),
     "GET /pipelines/{task}/runs": Use("viewer", things=("task",)),
@@ -162,6 +178,8 @@ class Scene:
         failed, running = (self.post(f"/tasks/{name}/trigger")["id"] for name in ("failing", "reporting"))
         transact(world.engine, lambda txn: alerts.fire(txn, "acme", "broken_task", "resting", "It is broken"))
         world.engine.secrets.put("acme", "kept", "a secret value")
+        world.request("PUT", "/tasks/hourly/delayed/user-1", LATER, token=self.keys["operator"])
+        world.request("PUT", "/throttles/partner", {"limit": 10, "per": "1s"}, token=self.keys["admin"])
         world.settle()
         self.keys["callback"] = world.targets.of("reporting")[0].call.payload["callback"]["token"]
         self.things = {
@@ -169,6 +187,10 @@ class Scene:
             "neighbour": "globex",
             "task": "hourly",
             "paused": "resting",
+            "listener": "listener",
+            "pending": "user-1",
+            "new key": "user-2",
+            "throttle": "partner",
             "job": "sales:export",
             "failed": failed,
             "running": running,

@@ -8,11 +8,14 @@ import pytest
 
 from onbeat.engine.core.reader import Reader
 from onbeat.model.alert import Alert, OpenAlert
+from onbeat.model.delay import Delay
 from onbeat.model.errors import Damaged, NewerFormat
 from onbeat.model.pipeline import Backfill, Joining
+from onbeat.model.pool import Pool, Turn
 from onbeat.model.record import FORMAT_VERSION, format_of
-from onbeat.model.run import Attempt, Ending, Lease, Refusals, Run, Stopping
+from onbeat.model.run import Attempt, Ending, Lease, Refusals, Run, Stopping, Wait
 from onbeat.model.task import Cursor, StoredTask
+from onbeat.model.tenant import Limits, Tenant
 from tests.model.stored_fields import stored_fields
 from tests.support.world import START
 
@@ -41,6 +44,7 @@ def one_of(field, record, values):
 
 JOIN = task_with(trigger={"after": ["b"], "join": {"per": "day"}})
 BACKFILL = RUN.but(backfill=Backfill(task="a", start=START, end=START, parallel=1, on_failure="stop", next_from=START))
+TURN, KEYS_QUEUE = Turn(tenant="t", name="turn:a"), {"backlog": 1, "ranked_to": START, "key_value": "k"}
 NEW_ALERTS = ("poison_change", "scheduler_health", "data_loss")
 # Each addition to a record that format 1 has: a record that uses it, and the format that it must be written in.
 ADDED = {
@@ -57,6 +61,17 @@ ADDED = {
     **within("Run.backfill.active", BACKFILL, "first last number"),
     **within("Run.backfill.unfinished", BACKFILL, "first last number"),
     **one_of("Run.backfill.on_failure", BACKFILL, "stop continue"),
+    **within("Run.delay", RUN.but(delay=Delay(made_at=START)), "made_at armed until"),
+    **one_of("Run.unstarted", RUN.but(unstarted=True), "True"),
+    "Run.triggered_by=delayed": (RUN.but(triggered_by="delayed"), 2),
+    "Run.wait.counted": (RUN.but(wait=Wait(since=START, until=None, rank="r", pools=("p",), counted=True)), 2),
+    "Pool.keyed": (Pool(tenant="t", name="mutex:a", keyed=True), 2),
+    **{f"Pool.{name}": (TURN.but(**{name: value}), 2) for name, value in KEYS_QUEUE.items()},
+    "Cursor.task_copy": (Cursor(tenant="t", task="a", task_copy=task_with()), 2),
+    "Tenant.limits.max_delayed_runs": (Tenant(name="t", created_at=START, limits=Limits(max_delayed_runs=5)), 2),
+    **within("Task.throttle", task_with(throttle={"limit": 1, "per": "1s"}), "limit per"),
+    **{f"Task.{name}": (task_with(**{name: 1}), 2) for name in ("max_queued", "delete_when_finished")},
+    **{f"Task.trigger.{name}": (task_with(trigger={name: 1}), 2) for name in ("delay", "cancel_on", "local_time")},
     "Task.key": (task_with(key="params.a"), 2),
     "Task.sla.finish_by": (task_with(sla={"finish_by": "06:00"}), 2),
     **within("Task.trigger.join", JOIN, "within"),
@@ -79,6 +94,8 @@ NEW_RECORDS = {
     "RunAtInstant",
     "Deadline",
     "ListSharding",
+    *("Throttle", "NamedThrottle", "FenceFloor", "Unstarted", "DelayedCount", "Cleanup", "Finished", "FinishedCount"),
+    "UnlistedCursor",
 }
 
 
@@ -131,7 +148,7 @@ def test_an_unknown_field_is_a_newer_format_and_a_bad_value_is_damage(kind, body
 @pytest.mark.parametrize(
     ("change", "error"),
     [
-        ({"throttle": "partner"}, NewerFormat),
+        ({"cooldown": "partner"}, NewerFormat),
         ({"trigger": {"every": "1h", "local_clock": True}}, NewerFormat),
         ({"retry": {"max_attempts": 2, "on": ["timeout"]}}, NewerFormat),
         ({"target": {"url": "https://a.example/", "proxy": "p"}}, NewerFormat),

@@ -15,6 +15,8 @@ from onbeat.api.app import Api
 from onbeat.api.http.gateway_events import http_event
 from onbeat.engine.background import passes, sweep
 from onbeat.engine.background.change_feed import publish
+from onbeat.engine.background.cleanup import clean_up
+from onbeat.engine.background.delayed_timers import arm_delayed
 from onbeat.engine.core.context import Engine, Settings
 from onbeat.engine.execution.worker import Worker
 from onbeat.engine.runs import queries
@@ -208,6 +210,7 @@ class World:
             if self.next_sweep <= self.now:
                 self.next_sweep = self.now + self.sweep_every
                 sweep.sweep(self.engine)
+                clean_up(self.engine)
             self.settle()
             if self.now >= end:
                 return
@@ -216,6 +219,7 @@ class World:
 
     def tick(self):
         preflight(self.engine)
+        arm_delayed(self.engine)
 
     def freeze(self, duration):
         """Time passes and nothing runs."""

@@ -46,7 +46,8 @@ class Api:
         try:
             if route.access != "anyone" and route.access != "callback":
                 request.caller = self._doorkeeper.admit(request, route.access)
-            key = request.header("idempotency-key") if route.method == "POST" and request.caller else None
+            remembered = (route.method == "POST" or route.remembered) and request.caller
+            key = request.header("idempotency-key") if remembered else None
             return self._once(route, request, in_path, key) if key else _call(route, request, in_path)
         except Exception as error:
             return response_of(problem_for(error))
@@ -66,7 +67,11 @@ class Api:
             with suppress(Unavailable):
                 idempotency.end(self._engine, begun, None, forget=not isinstance(error, Unavailable))
             raise
-        body = str(response.body)
+        if isinstance(body := response.body, bytes):
+            # Only text is remembered, so a repeat is run again, with the same origin.
+            with suppress(Unavailable):
+                idempotency.end(self._engine, begun, None)
+            return response
         if route.shown_once:
             body = json.dumps(json.loads(body) | dict.fromkeys(route.shown_once))
         reply = idempotency.Reply(status=response.status_code, body=body, headers=response.headers)

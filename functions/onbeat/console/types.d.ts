@@ -6,12 +6,27 @@ type Child = Node | string | number | false | null | undefined | Child[];
 type Json = Record<string, any>;
 type Query = Record<string, string | number | boolean | null | undefined | string[]>;
 type Page<T> = { items: T[]; next_cursor: string | null };
-type Column<T> = { title: Child; cell: (row: T) => Child; align?: "right"; wide?: boolean; grow?: boolean };
+// A column is left out if `unless` is true of every row.
+type Column<T> = {
+  title: Child;
+  cell: (row: T) => Child;
+  align?: "right";
+  wide?: boolean;
+  grow?: boolean;
+  unless?: (row: T) => boolean;
+};
 type Identity = { id: string; tenant: string; role: Role; tenants: string[] };
 type Progress = { done: number; failed: number; total: number | null };
 type LogLine = { position: string; at: string; level: string; source: string; message: string };
 type Share = { run_id: string; task: string | null; units: number };
-type Health = { tasks: number; waiting: number; retrying: number; dead_letters: number; open_alerts: number };
+type Health = {
+  tasks: number;
+  delayed_runs: number;
+  waiting: number;
+  retrying: number;
+  dead_letters: number;
+  open_alerts: number;
+};
 type Tenant = Json & { name: string; health: Health };
 
 interface Attempt {
@@ -46,6 +61,7 @@ interface Run {
   started_at: string | null;
   finished_at: string | null;
   next_attempt_at: string | null;
+  start_before: string | null;
   start_by: string | null;
   finish_by: string | null;
   generation: number;
@@ -71,6 +87,7 @@ interface Task extends Json {
   pause: { by: string; reason: string | null; since: string; until: string | null } | null;
   schedule: string;
   next_run_at: string | null;
+  finished: boolean;
   last_run: Run | null;
   warnings: string[];
   trigger: Json | null;
@@ -113,6 +130,9 @@ interface Pool {
   holders: Share[];
   waiters: Share[];
 }
+
+type Throttle = { name: string; limit: number; per: string; used: number; waiting: number };
+type BusyKey = { task: string; key: string; waiting: number };
 
 interface Figures {
   runs: number;

@@ -1,6 +1,7 @@
-"""Tasks that a CloudFormation stack declares, and the entries of `allowed_targets` that come and go with them."""
+"""Tasks and throttles that a CloudFormation stack declares, and the `allowed_targets` that come and go with them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from onbeat.engine.core import audit
@@ -8,15 +9,17 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction, raise_first, transact
 from onbeat.engine.operations import jobs
+from onbeat.engine.tasks import throttles
 from onbeat.engine.tasks.register import delete_each, register
 from onbeat.engine.tasks.validation import readable_task
 from onbeat.engine.tenants.tenants import put_tenant
 from onbeat.model.access import Actor
 from onbeat.model.document import validate
-from onbeat.model.errors import Conflict, Invalid
+from onbeat.model.errors import Conflict, Invalid, NotFound
 from onbeat.model.record import Key, Record
 from onbeat.model.target import JobTarget, Target, UrlTarget
 from onbeat.model.tenant import Limits, Tenant
+from onbeat.model.throttle import Rate
 from onbeat.rules.defaults import resolve_task
 from onbeat.rules.safety.allowlist import allows_private, check_allowed
 
@@ -39,8 +42,8 @@ class Declarer(NamedTuple):
 
 class Declarations(Record):
     tenant: str
-    # The resources that declare each task. While a construct is being renamed there are two, and the removal of the
-    # old one must not take the task along.
+    # The resources that declare each task, or `throttle/NAME`. While a construct is being renamed there are two, and
+    # the removal of the old one must not take the task along.
     resources: dict[str, tuple[str, ...]]
     # The entries that were added to `allowed_targets`, each with the tasks that need it.
     allowed: dict[str, tuple[str, ...]]
@@ -82,6 +85,43 @@ def withdraw(engine: Engine, declarer: Declarer) -> None:
     transact(engine, lambda txn: _record(txn, declarer, None, keep_earlier=current is not None))
 
 
+def declare_throttle(engine: Engine, declarer: Declarer, document: dict[str, Any]) -> None:
+    """Creates or changes the throttle that `declarer.task` names, and creates the tenant if need be."""
+    rate = validate(Rate, document)
+    put_tenant(engine, declarer.actor, declarer.tenant, Limits())
+    transact(engine, lambda txn: _record_throttle(txn, declarer, declared=True))
+    throttles.put_throttle(engine, declarer.actor, declarer.task, rate)
+    jobs.sync(engine, declarer.tenant)
+
+
+def withdraw_throttle(engine: Engine, declarer: Declarer) -> None:
+    """A throttle that a task still uses stays."""
+    resources = _declarations(Reader(engine.store), declarer.tenant).resources.get(f"throttle/{declarer.task}")
+    if resources == (declarer.resource,):
+        with suppress(Conflict, NotFound):
+            throttles.delete_throttle(engine, declarer.actor, declarer.task)
+    transact(engine, lambda txn: _record_throttle(txn, declarer, declared=False))
+
+
+def _record_throttle(txn: Transaction, declarer: Declarer, *, declared: bool) -> None:
+    before = _declarations(txn, declarer.tenant)
+    _save(txn, before.but(resources=_resources(before, f"throttle/{declarer.task}", declarer, declared=declared)))
+
+
+def _resources(before: Declarations, name: str, declarer: Declarer, *, declared: bool) -> dict[str, tuple[str, ...]]:
+    resources = {each: set(declaring) for each, declaring in before.resources.items()}
+    declaring = resources.setdefault(name, set())
+    (declaring.add if declared else declaring.discard)(declarer.resource)
+    return _kept(resources)
+
+
+def _save(txn: Transaction, declarations: Declarations) -> None:
+    if declarations.resources or declarations.allowed:
+        txn.put(declarations)
+    else:
+        txn.delete(declarations.key)
+
+
 def _declarations(source: Reader | Transaction, tenant: str) -> Declarations:
     empty = Declarations(tenant=tenant, resources={}, allowed={})
     return source.get(Declarations, empty.key) or empty
@@ -100,15 +140,9 @@ def _record(txn: Transaction, declarer: Declarer, target: Target | None, *, keep
         tasks.discard(task)
     for entry in _lacking(target, others) if target else ():
         allowed.setdefault(entry, set()).add(task)
-    resources = {name: set(declaring) for name, declaring in before.resources.items()}
-    declaring = resources.setdefault(task, set())
-    (declaring.add if target else declaring.discard)(declarer.resource)
 
-    after = before.but(resources=_kept(resources), allowed=_kept(allowed))
-    if after.resources or after.allowed:
-        txn.put(after)
-    else:
-        txn.delete(after.key)
+    after = before.but(resources=_resources(before, task, declarer, declared=bool(target)), allowed=_kept(allowed))
+    _save(txn, after)
     if tenant and not tenant.deleted_at and {*others, *after.allowed} != {*listed}:
         entries = validate(Limits, {"allowed_targets": [*others, *after.allowed]}).allowed_targets
         txn.put(tenant.but(limits=tenant.limits.but(allowed_targets=entries)))

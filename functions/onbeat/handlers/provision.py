@@ -1,7 +1,8 @@
-"""CloudFormation's custom resources: the first tenant, plugins' jobs, and the tasks that a stack declares."""
+"""CloudFormation's custom resources: the first tenant, plugins' jobs, and declared tasks and throttles."""
 
 import json
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import urllib3
@@ -10,6 +11,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from botocore.exceptions import ClientError
 
 from onbeat.adapters.http.plain import client_for
+from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.operations import jobs
 from onbeat.engine.tenants.tenants import ensure_default_tenant
@@ -21,6 +23,7 @@ from onbeat.model.json import clip
 
 SETUP = "Custom::OnbeatSetup"
 TASK = "Custom::OnbeatTask"
+THROTTLE = "Custom::OnbeatThrottle"
 
 # CloudFormation takes a response of 4,096 bytes.
 MAX_REASON_BYTES = 900
@@ -50,10 +53,12 @@ def _apply(request: CloudFormationCustomResourceEvent) -> None:
         return
     stack = request.stack_id.split("/")[1]
     declarer = declarations.Declarer(stack, request.logical_resource_id, given["Tenant"], given["Name"])
+    is_throttle = request.resource_type == THROTTLE
     if deleting:
-        _withdraw(declarer)
+        _withdraw(declarations.withdraw_throttle if is_throttle else declarations.withdraw, declarer)
     else:
-        declarations.declare(wiring.wiring().engine, declarer, json.loads(given["Document"]))
+        declare = declarations.declare_throttle if is_throttle else declarations.declare
+        declare(wiring.wiring().engine, declarer, json.loads(given["Document"]))
 
 
 def _set_up(aws: wiring.Wiring, given: dict[str, Any]) -> None:
@@ -69,10 +74,10 @@ def _set_up(aws: wiring.Wiring, given: dict[str, Any]) -> None:
     expect_passes(aws.engine)
 
 
-def _withdraw(declarer: declarations.Declarer) -> None:
+def _withdraw(withdraw: Callable[[Engine, declarations.Declarer], None], declarer: declarations.Declarer) -> None:
     """A missing table or an unusable key does not stop a removal. An outage does, or the task would stay."""
     try:
-        declarations.withdraw(wiring.wiring().engine, declarer)
+        withdraw(wiring.wiring().engine, declarer)
     except Unavailable as error:
         refusal = error.__cause__.response["Error"] if isinstance(error.__cause__, ClientError) else {}
         # DynamoDB has no error code of its own for a key that is disabled, deleted or denied to it.
@@ -84,7 +89,7 @@ def _withdraw(declarer: declarations.Declarer) -> None:
 def _respond(request: CloudFormationCustomResourceEvent, outcome: dict[str, str]) -> None:
     given = request.resource_properties
     # A new id makes CloudFormation delete the old resource, which is what a new name or tenant calls for.
-    identity = f"{given.get('Tenant')}/{given.get('Name')}" if request.resource_type == TASK else "setup"
+    identity = f"{given.get('Tenant')}/{given.get('Name')}" if request.resource_type != SETUP else "setup"
     body = outcome | {
         "PhysicalResourceId": request["PhysicalResourceId"] if request.request_type == "Delete" else identity,
         "StackId": request.stack_id,

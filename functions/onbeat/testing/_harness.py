@@ -18,6 +18,8 @@ from onbeat.api.app import Api
 from onbeat.api.http.gateway_events import http_event
 from onbeat.api.routes.plugins import plugin_routes
 from onbeat.engine.background.change_feed import consume
+from onbeat.engine.background.cleanup import clean_up
+from onbeat.engine.background.delayed_timers import arm_delayed
 from onbeat.engine.background.sweep import sweep
 from onbeat.engine.core.context import Engine, Settings
 from onbeat.engine.core.reader import Reader
@@ -188,9 +190,17 @@ class Harness:
             raise TimeoutError(f"The run is still {run.state} after {within}: {run.reason}")
         return run
 
-    def trigger(self, kind: str, params: object = None, *, tenant: str = DEFAULT_TENANT) -> TriggerOutcome:
-        """Asks for a run, which starts at the next `advance`."""
-        return self.context(tenant).trigger(kind, params)
+    def trigger(
+        self,
+        kind: str,
+        params: object = None,
+        *,
+        tenant: str = DEFAULT_TENANT,
+        key: str | int | None = None,
+        delay: Period | None = None,
+    ) -> TriggerOutcome:
+        """Asks for a run, which starts at the next `advance`, or once `delay` has been advanced through."""
+        return self.context(tenant).trigger(kind, params, key=key, delay=delay)
 
     def advance(self, period: Period = 0) -> None:
         """Does all that is due now, and all that comes due within the period."""
@@ -248,7 +258,9 @@ class Harness:
             if self._tick_at <= self.now:
                 self._tick_at = self.now + _TICK
                 preflight(self._engine)
+                arm_delayed(self._engine)
                 sweep(self._engine)
+                clean_up(self._engine)
                 self._settle()
             if self.now >= end or reached():
                 return

@@ -13,7 +13,7 @@ from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
-from constructs import Construct
+from constructs import Construct, IConstruct
 
 from onbeat.cdk.bundle import Bundle
 from onbeat.cdk.canary_queue import add_canary_queue
@@ -30,12 +30,13 @@ from onbeat.cdk.storage import Storage
 from onbeat.cdk.targets import TargetGrants, kind_of
 from onbeat.cdk.tasks import as_text, plain, task_document
 from onbeat.cdk.workflows import reconciliation_machine, retry_machines
-from onbeat.handlers.provision import SETUP, TASK
+from onbeat.handlers.provision import SETUP, TASK, THROTTLE
 from onbeat.handlers.reconcile import STEPS
 from onbeat.model.document import Document, validate
 from onbeat.model.errors import Invalid, OnbeatError
 from onbeat.model.names import DEFAULT_TENANT, Name, TenantName
 from onbeat.model.policy import PACKAGED_SLA_CLASSES
+from onbeat.model.throttle import Rate
 from onbeat.model.time import format_duration
 from onbeat.rescan import plugin as rescan_plugin
 from onbeat.rules.patterns import compile_pattern
@@ -201,11 +202,36 @@ class Scheduler(Construct):
         given = {"Tenant": tenant, "Name": name, "Document": as_text(self, document)}
         task = self._custom_resource(f"Task {tenant} {name}", TASK, given)
         task.node.add_dependency(self._setup)
+        if isinstance(throttle := document.get("throttle"), str):
+            task.node.add_dependency(self._throttle_scope(tenant, throttle))
         return task
 
-    def _custom_resource(self, name: str, kind: str, properties: Mapping[str, Any]) -> cdk.CustomResource:
+    def add_throttle(self, name: str, *, limit: int, per: Any, tenant: str = DEFAULT_TENANT) -> cdk.CustomResource:
+        """Declares a throttle that tasks share. It goes when the declaration does, unless a task still uses it."""
+        document = plain({"limit": limit, "per": per})
+        try:
+            validate(_TaskId, {"name": name, "tenant": tenant})
+            validate(Rate, document)
+            if (scope := self._throttle_scope(tenant, name)).node.children:
+                raise Invalid("name", f"is declared twice for the tenant {tenant}")
+        except OnbeatError as error:
+            error.add_note(f"In the throttle {name!r} of {self.node.path}")
+            raise
+        given = {"Tenant": tenant, "Name": name, "Document": as_text(self, document)}
+        throttle = self._custom_resource("Default", THROTTLE, given, scope)
+        throttle.node.add_dependency(self._setup)
+        return throttle
+
+    def _throttle_scope(self, tenant: str, name: str) -> IConstruct:
+        """Tasks depend on this, so a throttle may be declared before or after them, or not at all."""
+        identity = f"Throttle {tenant} {name}"
+        return self.node.try_find_child(identity) or Construct(self, identity)
+
+    def _custom_resource(
+        self, name: str, kind: str, properties: Mapping[str, Any], scope: Any = None
+    ) -> cdk.CustomResource:
         return cdk.CustomResource(
-            self,
+            scope or self,
             name,
             resource_type=kind,
             service_token=self._services.provision.function_arn,

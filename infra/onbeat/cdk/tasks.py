@@ -62,7 +62,9 @@ def task_document(
         raise Invalid(f"target.{task.target.kind}", "runs only under onbeat serve --allow-commands")
     if task.trigger and task.trigger.event is not None:
         compile_pattern(task.trigger.event, "trigger.event")
-    elif task.trigger and task.trigger.timed:
+    if task.trigger and task.trigger.cancel_on is not None:
+        compile_pattern(task.trigger.cancel_on, "trigger.cancel_on")
+    if task.trigger and task.trigger.timed:
         schedule_of(task.trigger)
     if isinstance(task.target, QueueTarget) and spelled["queue"].startswith("https://"):
         if cdk.Token.is_unresolved(spelled["queue"]):

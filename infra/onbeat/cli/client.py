@@ -83,7 +83,10 @@ class Client:
         return self._json(self.request("POST", path, body, query, headers))
 
     def put(self, path: str, body: object = None) -> Any:
-        return self._json(self.request("PUT", path, body))
+        return self.send("PUT", path, body)
+
+    def send(self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None) -> Any:
+        return self._json(self.request(method, path, body, None, headers))
 
     def delete(self, path: str, query: Query | None = None, headers: Mapping[str, str] | None = None) -> None:
         self.request("DELETE", path, None, query, headers)

@@ -20,6 +20,7 @@ sla_classes:
 # What a new tenant gets. The tenant `default` starts with no quota.
 new_tenant:
   max_tasks: 10000
+  max_delayed_runs: 1000000 # The tenant `default` has this one too.
   max_concurrent_runs: 1000
   runs_per_minute: 60000
   requests_per_minute: 60000

@@ -1,19 +1,21 @@
 """Pools. Overlap, mutexes, resources, quotas, pauses and flags all make a run wait in the same way."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Literal, NamedTuple, cast
 
 from pydantic import Field
 
 from onbeat.model.record import ALONE, Due, Key, Record
-from onbeat.model.time import counts_now
+from onbeat.model.throttle import counted_for
+from onbeat.model.time import EPOCH, MAX_CLOCK_LEAD, counts_now
 
 Kind = Literal[
     "turn",  # One for each task: its overlap policy.
     "mutex",
     "pool",  # One of the tenant's weighted resources.
     "quota",
+    "throttle",  # A start uses a unit for a time, however long its run lasts.
     "pause",  # A gate: it has no units while the task is paused, and any number otherwise.
     "flag",  # A gate likewise.
 ]
@@ -25,6 +27,8 @@ RATE_QUOTA = "quota:runs_per_minute"
 LENT = "stripes"
 
 REVIEW_QUEUE = "review"
+FENCE_FLOORS = 32
+_MILLISECOND = timedelta(milliseconds=1)
 
 
 class PoolName(NamedTuple):
@@ -45,8 +49,8 @@ class PoolName(NamedTuple):
 
     @property
     def is_keyed(self) -> bool:
-        """Whether it is a turn for one value of a key, such as `turn:sync/DIGEST`. It is deleted when it is idle."""
-        return self.kind == "turn" and "/" in self.subject
+        """Whether it is a task's turn or own throttle for one value of a key, such as `turn:sync/DIGEST`."""
+        return self.kind in ("turn", "throttle") and "/" in self.subject
 
     @property
     def is_weighted(self) -> bool:
@@ -81,6 +85,11 @@ def pool_list(tenant: str) -> str:
     return f"pools#{tenant}"
 
 
+def keyed_list(tenant: str) -> str:
+    """The pools of single keys in which runs wait, those with the longest queues first."""
+    return f"keyed#{tenant}"
+
+
 class Pool(Record):
     tenant: str
     name: str
@@ -95,11 +104,14 @@ class Pool(Record):
     # The rate quota counts the starts in one clock minute.
     minute: datetime | None = None
     starts: int = 0
+    # Whether it is a mutex that only keys have named. Since format 2.
+    keyed: bool = False
 
     @classmethod
     def type_at(cls, key: Key) -> "type[Pool]":
         name = key.partition.split("#", 2)[2]
-        return Turn if split_pool_name(name).kind == "turn" else Pool if whole_name(name) == name else Stripe
+        special = _TYPES.get(split_pool_name(name).kind)
+        return special or (Pool if whole_name(name) == name else Stripe)
 
     @staticmethod
     def key_of(tenant: str, name: str) -> Key:
@@ -119,7 +131,23 @@ class Pool(Record):
 
     @property
     def listing(self) -> Key | None:
-        return Key(pool_list(self.tenant), self.name)
+        if not self.is_keyed:
+            return Key(pool_list(self.tenant), self.name)
+        # By powers of two, so that the entry seldom moves.
+        return Key(keyed_list(self.tenant), f"{99 - self.queued.bit_length()}#{self.name}") if self.queued else None
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.keyed else 1
+
+    @property
+    def is_keyed(self) -> bool:
+        """Whether it is for one value of a key, and so is deleted when it is idle."""
+        return self.keyed or split_pool_name(self.name).is_keyed
+
+    @property
+    def queued(self) -> int:
+        return self.waiting
 
     def used(self, now: datetime) -> int:
         if self.name == RATE_QUOTA:
@@ -138,6 +166,10 @@ class Turn(Pool):
     breaches_in_a_row: int = 0
     # Set when the task is deleted.
     expires_at: datetime | None = None
+    # With a key or `max_queued`: how many of its runs wait in any queue, and the latest time in their ranks. Format 2.
+    backlog: int = 0
+    ranked_to: datetime | None = None
+    key_value: str | None = None
 
     @staticmethod
     def key_for(tenant: str, task: str) -> Key:
@@ -146,7 +178,15 @@ class Turn(Pool):
     @property
     def listing(self) -> Key | None:
         # There is a turn for every task, so only those with a queue are listed.
-        return super().listing if self.waiting else None
+        return super().listing if self.waiting or self.is_keyed else None
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.backlog or self.ranked_to or self.key_value is not None else 1
+
+    @property
+    def queued(self) -> int:
+        return max(self.backlog, self.waiting)
 
     @property
     def expiry(self) -> datetime | None:
@@ -162,6 +202,55 @@ class Stripe(Pool):
     @property
     def format_version(self) -> int:
         return 2
+
+
+class Throttle(Pool):
+    """A throttle's recent starts. It has no holders."""
+
+    per: timedelta = timedelta(0)
+    # Oldest first: a time in milliseconds, and how many runs started at it or just before.
+    recent: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def format_version(self) -> int:
+        return 2
+
+    def frees(self, now: datetime) -> list[tuple[datetime, int]]:
+        """Returns when the starts that count now stop counting, and how many do each time."""
+        return [(EPOCH + (at + counted_for(self.per)) * _MILLISECOND, count) for at, count in self._counting(now)]
+
+    def used(self, now: datetime) -> int:
+        return sum(count for _, count in self._counting(now))
+
+    def started(self, now: datetime) -> "Throttle":
+        """Returns it with one more start. Times are rounded up to a hundredth of `per`, which bounds the row's size."""
+        recent, step = self._counting(now), max(self.per // _MILLISECOND // 100, 1)
+        at = -(-((now - EPOCH) // _MILLISECOND) // step) * step
+        # A start by a slow clock counts at the time that others have reached.
+        if recent and recent[-1][0] >= at:
+            return self.but(recent=(*recent[:-1], (recent[-1][0], recent[-1][1] + 1)))
+        return self.but(recent=(*recent, (at, 1)))
+
+    def _counting(self, now: datetime) -> list[tuple[int, int]]:
+        # Later ones were counted by a clock that has since been corrected.
+        latest = (now + MAX_CLOCK_LEAD + self.per / 100 - EPOCH) // _MILLISECOND
+        earliest = (now - EPOCH) // _MILLISECOND - counted_for(self.per)
+        return [entry for entry in self.recent if earliest < entry[0] <= latest]
+
+
+_TYPES: dict[Kind, type[Pool]] = {"turn": Turn, "throttle": Throttle}
+
+
+class FenceFloor(Record):
+    """The highest fence of the keyed mutexes whose names lead here. It outlives them, so their fences go on rising."""
+
+    tenant: str
+    number: int
+    fence: int = 0
+
+    @property
+    def key(self) -> Key:
+        return Key(f"fence#{self.tenant}#{self.number}", ALONE)
 
 
 class Waiter(Record):

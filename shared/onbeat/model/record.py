@@ -1,10 +1,10 @@
 """Documents that are stored. Each says where it lives and which indexes hold it; docs/storage.md lists them."""
 
-import base64
 import hashlib
 import re
 from abc import abstractmethod
 from datetime import datetime
+from itertools import product
 from typing import ClassVar, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 ALONE = "-"
 
 _OPENING = re.compile(r'\{"v":(\d{1,9}),')
+_PAIRS = ["".join(pair) for pair in product("abcdefghijklmnopqrstuvwxyz234567", repeat=2)]
 
 
 class Key(NamedTuple):
@@ -102,8 +103,9 @@ def refuse_unknown_fields(error: ValidationError, subject: str) -> None:
 
 def digest(*parts: str, length: int = 16) -> str:
     """A stable name for `parts`, of five bits a character. Stored ids depend on it."""
-    hashed = hashlib.sha256("\0".join(parts).encode()).digest()
-    return base64.b32encode(hashed[: -(-length // 8) * 5]).decode().lower()[:length]
+    # This is the start of the hash in lower-case base 32, which `base64` takes five times as long to give.
+    bits = int.from_bytes(hashlib.sha256("\0".join(parts).encode()).digest())
+    return "".join([_PAIRS[bits >> shift & 1023] for shift in range(246, 246 - 5 * length, -10)])[:length]
 
 
 def stamp(instant: datetime) -> str:

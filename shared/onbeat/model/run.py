@@ -4,10 +4,12 @@ import hashlib
 import re
 from datetime import datetime, timedelta
 from functools import lru_cache
+from operator import itemgetter
 from typing import Literal, get_args
 
 from pydantic import Field, JsonValue
 
+from onbeat.model.delay import DELAY_QUEUE, Delay
 from onbeat.model.document import Document
 from onbeat.model.fan_out import FanOut, Shard
 from onbeat.model.pipeline import Backfill, Joining
@@ -29,7 +31,7 @@ State = Literal[
 STATES: tuple[State, ...] = get_args(State)
 FINAL_STATES: frozenset[State] = frozenset({"succeeded", "failed", "cancelled", "skipped", "missed"})
 
-TriggeredBy = Literal["schedule", "event", "manual", "backfill"]
+TriggeredBy = Literal["schedule", "event", "manual", "backfill", "delayed"]
 # What brought a run to a worker: its first timer, the retry timer, the sweep, a freed pool, an operator, an event.
 Cause = Literal["timer", "retry", "sweep", "release", "request", "event"]
 Ending = Literal["succeeded", "failed", "timed_out", "cancelled", "lost"]
@@ -70,16 +72,37 @@ def joining_list(tenant: str) -> str:
     return f"runs#{tenant}#joining"
 
 
+def later_list(tenant: str) -> str:
+    """Delayed runs that have no timer yet. There may be millions, so they are not among `run_lists` of a state."""
+    return f"runs#{tenant}#later"
+
+
+def called_off_list(tenant: str) -> str:
+    """Delayed runs that were cancelled before they were due. Their ids may be years ahead."""
+    return f"runs#{tenant}#called-off"
+
+
 def run_lists(tenant: str, *states: State) -> list[str]:
     """Every list that holds runs in these states, or with no states, any runs."""
     names = {run_list(tenant, state) for state in states or STATES}
     names |= {joining_list(tenant)} if "waiting" in (states or STATES) else set()
-    return sorted(names if states else {*names, run_list(tenant, "failed", dismissed=True)})
+    apart = run_list(tenant, "failed", dismissed=True), later_list(tenant), called_off_list(tenant)
+    return sorted(names if states else {*names, *apart})
+
+
+def key_queue(tenant: str, key: str) -> str:
+    """The time index has no other use for a final run, so it lists those of each key."""
+    return f"key#{tenant}#{digest(key)}"
 
 
 def instant_in(run_id: str) -> datetime:
     """The time in a run's id: its slot, or when it was made."""
     return datetime.fromisoformat(f"{run_id[:15]}.{run_id[15:18]}Z")
+
+
+def is_slot(run_id: str) -> bool:
+    """Whether it is the id of a slot's run, which has no digest of a cause."""
+    return run_id.count("-") == 1
 
 
 class Attempt(Document):
@@ -143,6 +166,8 @@ class Wait(Document):
     rank: str
     # The last of these is what stops it now.
     pools: tuple[str, ...]
+    # Whether it is in the `backlog` of the run's turn. Since format 2.
+    counted: bool = False
 
     @property
     def blocker(self) -> PoolName:
@@ -169,20 +194,11 @@ class Generation(Document):
     breaches: tuple[Breach, ...] = ()
 
 
-_SINCE_FORMAT_2 = (
-    *(
-        "dropped_for",
-        "refusals",
-        "works_for",
-        "key_value",
-        "turn_key",
-        "upstream",
-        "join",
-        "step_of",
-        "backfill",
-        "kept_result",
-    ),
+_SINCE_FORMAT_2 = itemgetter(
+    *("dropped_for", "refusals", "works_for", "key_value", "turn_key", "upstream", "join", "step_of", "backfill"),
+    *("kept_result", "delay", "unstarted"),
 )
+_NOTHING_NEW = (None,) * 12
 
 
 class Run(Record):
@@ -227,6 +243,9 @@ class Run(Record):
     # The `idempotency_key` of the pipeline's backfill that it is a step of.
     step_of: str | None = None
     backfill: Backfill | None = None
+    delay: Delay | None = None
+    # Set while an `Unstarted` row leads to it.
+    unstarted: Literal[True] | None = None
     # The result of its latest success, for its followers, while it is run again.
     kept_result: JsonValue = None
     # Whether the loop guard skipped it. Its events start no task, or the guard would itself loop.
@@ -272,12 +291,20 @@ class Run(Record):
 
     @property
     def due(self) -> Due | None:
-        return Due(WAKE_QUEUE, self.wake_at) if self.wake_at else None
+        if self.wake_at:
+            return Due(WAKE_QUEUE, self.wake_at)
+        if self.final:
+            return None if self.key_value is None else Due(key_queue(self.tenant, self.key_value), instant_in(self.id))
+        return Due(DELAY_QUEUE, self.fire_at) if self.is_later else None
 
     @property
     def listing(self) -> Key:
         if self.awaits_parents:
             return Key(joining_list(self.tenant), self.id)
+        if self.is_later:
+            return Key(later_list(self.tenant), self.id)
+        if self.called_off:
+            return Key(called_off_list(self.tenant), self.id)
         return Key(run_list(self.tenant, self.state, dismissed=self.dismissed), self.id)
 
     @property
@@ -286,9 +313,27 @@ class Run(Record):
 
     @property
     def format_version(self) -> int:
-        fields = self.__dict__
-        lease = self.lease and (self.lease.stopping or self.lease.end_announced)
-        return 2 if lease or any(fields[name] is not None for name in _SINCE_FORMAT_2) else 1
+        newer = (self.lease and (self.lease.stopping or self.lease.end_announced)) or (self.wait and self.wait.counted)
+        return 2 if newer or self.triggered_by == "delayed" or _SINCE_FORMAT_2(self.__dict__) != _NOTHING_NEW else 1
+
+    @property
+    def pending_delay(self) -> Delay | None:
+        """Its delay, until it starts or ends."""
+        return self.delay if self.unstarted else None
+
+    @property
+    def start_before(self) -> datetime | None:
+        return self.delay.until if self.delay else None
+
+    @property
+    def called_off(self) -> bool:
+        """Whether it is a delayed run that was cancelled before it was due."""
+        return bool(self.delay and self.state == "cancelled" and self.finished_at and self.finished_at < self.fire_at)
+
+    @property
+    def is_later(self) -> bool:
+        """Whether it is a delayed run that has no timer yet."""
+        return self.delay is not None and not self.delay.armed and self.state == "scheduled"
 
     @property
     def final(self) -> bool:

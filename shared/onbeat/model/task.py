@@ -4,16 +4,18 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
+from operator import not_
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, JsonValue, StrictBool, StrictInt, ValidationError, model_validator
 
 from onbeat.model.document import Document, is_none, validate
 from onbeat.model.errors import Damaged, Invalid, NewerFormat
-from onbeat.model.names import LabelName, Name, Note
+from onbeat.model.names import KEY_MARK, LabelName, MutexName, Name, Note
 from onbeat.model.policy import Policy
 from onbeat.model.record import ALONE, Due, Key, Record, refuse_unknown_fields
 from onbeat.model.target import KINDS, JobTarget, Target
+from onbeat.model.throttle import Throttling
 from onbeat.model.time import Duration, duration_between
 from onbeat.model.trigger import Join, Trigger
 
@@ -28,6 +30,7 @@ MAX_AWAITED_TIMEOUT = timedelta(minutes=14)
 # Tasks that Onbeat runs for itself, such as webhook deliveries, have names that users' cannot.
 INTERNAL_PREFIX = "_"
 PLAN_QUEUE = "plan"
+_FIELDS_SINCE_FORMAT_2 = frozenset(("key", "max_queued", "throttle", "delete_when_finished"))
 
 
 def _small(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -55,8 +58,10 @@ class Task(Policy):
         description="A path under event or params. Overlap and max_concurrency apply to each of its values by itself",
         exclude_if=is_none,
     )
-    mutex: tuple[Name, ...] = Field(
-        (), max_length=MAX_POOLS_PER_KIND, description="The mutexes that a run needs. Only one run holds each at a time"
+    mutex: tuple[MutexName, ...] = Field(
+        (),
+        max_length=MAX_POOLS_PER_KIND,
+        description="The mutexes that a run needs. Only one run holds each at a time. {key} stands for the run's key",
     )
     resources: dict[Name, Units] = Field(
         default_factory=dict,
@@ -66,6 +71,14 @@ class Task(Policy):
     max_concurrency: Units | None = Field(
         None, description="With overlap: allow, the most runs in progress at once. Further runs queue"
     )
+    max_queued: Annotated[StrictInt, Field(ge=0, le=10**9)] | None = Field(
+        None, description="The most runs of one key that may wait. One more is skipped", exclude_if=is_none
+    )
+    throttle: Throttling | None = Field(
+        None,
+        description="The name of a throttle that tasks share, or a rate that is this task's own, for each key",
+        exclude_if=is_none,
+    )
     expected_duration: Annotated[Duration, duration_between("0s", "30d")] | None = Field(
         None, description="How long the forecast expects a run to take, until the task has a history"
     )
@@ -73,12 +86,21 @@ class Task(Policy):
     managed_by: Name | None = Field(
         None, description="The task's owner. `apply --prune` deletes only the tasks of its own owner"
     )
+    delete_when_finished: StrictBool = Field(
+        False,
+        description="Whether the task is deleted once it has no slot left, and its runs are final",
+        exclude_if=not_,
+    )
     paused: StrictBool = Field(False, description="Whether the task is created paused. Updates ignore this field")
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if self.max_concurrency and self.overlap != "allow":
             raise Invalid("max_concurrency", "needs overlap: allow; the other policies run one at a time")
+        if self.trigger and self.trigger.cancel_on is not None and self.key is None:
+            raise Invalid("trigger.cancel_on", "needs key, which says whose runs an event cancels")
+        if self.delete_when_finished and not (self.trigger and self.trigger.timed):
+            raise Invalid("delete_when_finished", "needs a trigger with cron, every or at; no other task finishes")
         target = self.target
         if target.awaited and target.hosted and target.completion == "reply" and self.timeout > MAX_AWAITED_TIMEOUT:
             way = "fan it out" if self.is_job else "give the target completion: callback"
@@ -176,7 +198,10 @@ class StoredTask(Record):
         )
         given = {name for name, value in trigger.items() if value is not None}
         joins = isinstance(trigger.get("after"), list) or (given & {"event", "after"} and given & {"cron", "timezone"})
-        return 2 if joins or "key" in self.document or "finish_by" in sla else 1
+        mutex = self.document.get("mutex")
+        keyed = isinstance(mutex, list) and any(KEY_MARK in str(name) for name in mutex)
+        newer = self.document.keys() & _FIELDS_SINCE_FORMAT_2 or given & {"delay", "cancel_on", "local_time"}
+        return 2 if joins or keyed or newer or "finish_by" in sla else 1
 
     @cached_property
     def spec(self) -> Task:
@@ -227,3 +252,39 @@ class Cursor(Record):
     @property
     def due(self) -> Due | None:
         return Due(PLAN_QUEUE, self.fire_at) if self.fire_at else None
+
+    @property
+    def listing(self) -> Key | None:
+        return None if self.slot else Key(ended_list(self.tenant), self.task)
+
+
+def ended_list(tenant: str) -> str:
+    """The cursors that have no slot, and whose tasks may therefore have finished."""
+    return f"ended#{tenant}"
+
+
+class UnlistedCursor(Cursor):
+    """The cursor of a task that is known to have finished. It is stored as any other is."""
+
+    @property
+    def listing(self) -> None:
+        return None
+
+
+def finished_partition(tenant: str) -> str:
+    return f"finished#{tenant}"
+
+
+class Finished(Record):
+    """Says that a task has no slot left, and has been taken out of the count for `max_tasks`."""
+
+    tenant: str
+    task: str
+
+    @staticmethod
+    def key_of(tenant: str, task: str) -> Key:
+        return Key(finished_partition(tenant), task)
+
+    @property
+    def key(self) -> Key:
+        return self.key_of(self.tenant, self.task)

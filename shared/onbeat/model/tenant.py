@@ -14,6 +14,8 @@ from onbeat.model.task import MAX_POOL_UNITS, Units
 TENANT_PARTITION = "tenant"
 
 _NEW = PACKAGED["new_tenant"]
+# A tenant in format 1 has no such field, and so has this limit.
+_UNSTORED_MAX_DELAYED_RUNS = 1_000_000
 _Quota = Annotated[StrictInt, Field(ge=0, le=10**9)]
 
 
@@ -21,6 +23,7 @@ class Limits(Document):
     """What the platform sets for a tenant. A quota of null is no quota."""
 
     max_tasks: _Quota | None = _NEW["max_tasks"]
+    max_delayed_runs: _Quota | None = _NEW["max_delayed_runs"]
     max_concurrent_runs: Annotated[StrictInt, Field(ge=0, le=MAX_POOL_UNITS)] | None = _NEW["max_concurrent_runs"]
     runs_per_minute: _Quota | None = _NEW["runs_per_minute"]
     requests_per_minute: Annotated[StrictInt, Field(ge=1, le=10**9)] | None = _NEW["requests_per_minute"]
@@ -64,6 +67,14 @@ class Tenant(Record):
     def key(self) -> Key:
         return self.key_of(self.name)
 
+    @property
+    def format_version(self) -> int:
+        return 1 if self.limits.max_delayed_runs == _UNSTORED_MAX_DELAYED_RUNS else 2
+
+    def encode(self) -> str:
+        unknown = {"limits": {"max_delayed_runs"}} if self.format_version == 1 else None
+        return f'{{"v":{self.format_version},"doc":{self.model_dump_json(exclude=unknown)}}}'
+
 
 class TaskCount(Record):
     """Written in the commit that creates or deletes a task, so `max_tasks` is exact."""
@@ -74,6 +85,21 @@ class TaskCount(Record):
     @staticmethod
     def key_of(tenant: str) -> Key:
         return Key(f"count#{tenant}", ALONE)
+
+    @property
+    def key(self) -> Key:
+        return self.key_of(self.tenant)
+
+
+class FinishedCount(Record):
+    """How many of a tenant's tasks have a `Finished` row, and so do not count towards `max_tasks`."""
+
+    tenant: str
+    tasks: int = 0
+
+    @staticmethod
+    def key_of(tenant: str) -> Key:
+        return Key(TaskCount.key_of(tenant).partition, "finished")
 
     @property
     def key(self) -> Key:

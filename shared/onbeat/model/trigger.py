@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
+from operator import not_
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -17,6 +18,7 @@ from pydantic import (
     JsonValue,
     PlainSerializer,
     PlainValidator,
+    StrictBool,
     WithJsonSchema,
     model_validator,
 )
@@ -43,10 +45,13 @@ _KINDS = (*_TIMED, "event", "after")
 _APPLIES_TO = {
     "dialect": ("cron",),
     "on_gap": ("cron",),
+    "local_time": ("every",),
     "start_at": _TIMED,
     "end_at": _TIMED,
     "exclude": _TIMED,
     "debounce": ("event", "after"),
+    "delay": ("event", "after"),
+    "cancel_on": ("event", "after"),
 }
 
 _ZONE_PREFIX = re.compile(r"""\s*(?:CRON_)?TZ=["']?([^\s"']*)["']?""", re.IGNORECASE)
@@ -261,6 +266,9 @@ class Trigger(Document):
     dialect: Dialect | None = None
     on_gap: OnGap | None = None
     every: Annotated[Duration, duration_between("1s", "3660d")] | None = None
+    local_time: StrictBool | None = Field(
+        None, description="With every, in whole days: keeps the time of day of start_at", exclude_if=not_
+    )
     at: Moment | None = None
     start_at: Moment | None = None
     end_at: Moment | None = None
@@ -269,6 +277,12 @@ class Trigger(Document):
     after: _After | None = None
     join: Join | None = Field(None, exclude_if=is_none)
     debounce: Debounce | None = None
+    delay: Annotated[Duration, duration_between("0s", "3653d")] | None = Field(
+        None, description="How long after its event a run is due", exclude_if=is_none
+    )
+    cancel_on: dict[str, JsonValue] | None = Field(
+        None, description="An event that matches cancels its key's runs that have not started", exclude_if=is_none
+    )
 
     @property
     def timed(self) -> bool:
@@ -306,7 +320,11 @@ class Trigger(Document):
         if len(kinds) > 1 and kinds != ["cron", "after"]:
             raise Invalid(f"trigger.{kinds[1]}", f"cannot be used with {kinds[0]}; a task has one trigger")
         for option, applies_to in _APPLIES_TO.items():
-            if getattr(self, option) is not None and kinds[0] not in applies_to:
+            if (
+                getattr(self, option) is not None
+                and kinds[0] not in applies_to
+                and not (option == "on_gap" and self.local_time)
+            ):
                 raise Invalid(f"trigger.{option}", f"applies only to {' or '.join(applies_to)}, not to {kinds[0]}")
         if self.join and not self.joins:
             raise Invalid("trigger.join", "needs a list of tasks in after, such as after: [orders, users]")
@@ -314,6 +332,19 @@ class Trigger(Document):
             raise Invalid("trigger.debounce", "cannot be used with a list in after; a join starts once")
         if self.cron and self.join and self.join.per == "key":
             raise Invalid("trigger.join.per", "cannot be key with cron; a slot waits for a period's runs")
+        return self
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        for option in ("delay", "cancel_on"):
+            if self.joins and getattr(self, option) is not None:
+                raise Invalid(f"trigger.{option}", "cannot be used with a list in after")
+        if self.debounce and self.delay is not None:
+            raise Invalid("trigger.delay", "cannot be used with debounce, which delays the run itself")
+        if self.local_time and self.every and self.every % _DAY:
+            raise Invalid("trigger.every", "must be whole days with local_time, such as 1d or 2w")
+        if self.local_time and not self.start_at:
+            raise Invalid("trigger.local_time", "needs start_at, which gives the first day and the time of day")
         return self
 
     @model_validator(mode="after")

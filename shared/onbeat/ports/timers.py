@@ -12,6 +12,8 @@ class Wake(NamedTuple):
     run_id: str
     at: datetime
     cause: Cause
+    # The digest of the run's key, if it is known. A busy worker takes a tenant's keys in turn.
+    key: str | None = None
 
 
 class Timers(Protocol):

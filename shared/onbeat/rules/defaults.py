@@ -14,7 +14,7 @@ from onbeat.rules.schedule.cron.zone import zone_named
 # refused anywhere else: whoever writes `schedule:` or `state: paused` by hand expects it to have an effect.
 READ_ONLY_FIELDS = frozenset(
     {"id", "tenant", "revision", "created_at", "updated_at"}
-    | {"state", "schedule", "next_run_at", "pause", "last_run", "warnings"}
+    | {"state", "schedule", "next_run_at", "pause", "last_run", "warnings", "finished"}
 )
 
 

@@ -9,7 +9,10 @@ from datetime import datetime
 from typing import Any
 
 from onbeat.model.access import Role
+from onbeat.model.delay import When
+from onbeat.model.document import Document, validate
 from onbeat.model.errors import Invalid, NotFound
+from onbeat.model.names import KeyValue
 from onbeat.model.run import Progress, State
 from onbeat.model.tenant import Limits
 from onbeat.model.time import parse_duration, parse_instant
@@ -75,12 +78,33 @@ class Context:
         """Sends an event to the bus, and the tenant's webhooks and event tasks: once for each source and id."""
         self._host.commit({}, [], [announcement(detail_type, detail, source, id)])
 
-    def trigger(self, kind: str, params: object = None) -> TriggerOutcome:
-        """Starts a run of a job. Raises `NotFound` for an unknown kind, and `Invalid` for bad params."""
-        outcome = self._host.trigger(kind, json.loads(encode(params or {})))
+    def trigger(
+        self,
+        kind: str,
+        params: object = None,
+        *,
+        key: str | int | None = None,
+        delay: Period | None = None,
+        at: datetime | str | None = None,
+        expires_after: Period | None = None,
+    ) -> TriggerOutcome:
+        """Starts a run of a job. Raises `NotFound` for an unknown kind, and `Invalid` for bad params.
+
+        With `delay` or `at`, it is a delayed run, which replaces the pending one of the same `key`.
+        """
+        given, checked = json.loads(encode(params or {})), None if key is None else _checked_key(key)
+        if delay is None and at is None and expires_after is None:
+            outcome = self._host.trigger(kind, given, checked)
+        else:
+            when = validate(When, {"at": at, "delay": delay, "expires_after": expires_after})
+            outcome = self._host.delay(kind, given, checked, when.due_at(self.now()), when.expires_after)
         if isinstance(outcome, Refusal):
             return TriggerOutcome(outcome.why, detail=outcome.detail)
         return TriggerOutcome("accepted", RunStatus.model_validate(outcome))
+
+    def cancel_delayed(self, kind: str, key: str | int) -> bool:
+        """Cancels a job's delayed run. Returns False if the key has none that has not started."""
+        return self._host.cancel_delayed(kind, _checked_key(key))
 
     def get_run(self, run_id: str) -> RunStatus | None:
         run = self._host.get_run(run_id)
@@ -210,6 +234,14 @@ class JobContext(Context):
             raise Invalid("per_second", "must allow at least one shard a day")
         shared = json.loads(encode(params or {}))
         self._host.fan_out(Spread(kind, _shards(items, shard_size), shared, max_concurrency, per_second, then))
+
+
+class _Keyed(Document):
+    key: KeyValue
+
+
+def _checked_key(key: object) -> str:
+    return validate(_Keyed, {"key": key}).key
 
 
 def _shards(items: Iterable[object], size: int) -> list[tuple[str, int]]:

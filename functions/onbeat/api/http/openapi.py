@@ -133,7 +133,7 @@ def _operation(route: Route, query: dict[str, Any], reply: object, problem: obje
             {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
         )
     if route.access in ROLES:
-        headers = [TENANT_HEADER, "Idempotency-Key"] if route.method == "POST" else [TENANT_HEADER]
+        headers = [TENANT_HEADER, "Idempotency-Key"] if route.method == "POST" or route.remembered else [TENANT_HEADER]
         parameters += [{"name": name, "in": "header", "schema": {"type": "string"}} for name in headers]
     content: dict[str, Any] = {"content": {"application/json": {"schema": reply}}} if reply else {}
     if _reply_type(route) is Content or Content in typing.get_args(_reply_type(route)):

@@ -122,6 +122,8 @@ class Route:
     shown_once: tuple[str, ...] = ()
     # The name in the path whose value may hold slashes. Escaping them is no way out: API Gateway decodes the path.
     spanning: str | None = None
+    # Whether it takes an `Idempotency-Key`, as every POST does.
+    remembered: bool = False
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

@@ -6,8 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, JsonValue
 
 from onbeat.api.http.routing import Request, Routes
-from onbeat.engine.events.intake import Arrival
-from onbeat.engine.events.shared_intake import receive_one
+from onbeat.engine.events.intake import Arrival, receive_one
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid, TooLarge
 from onbeat.model.event import MAX_EVENT_BYTES, Event, is_reserved_source

@@ -93,7 +93,16 @@ def get_job_run(request: Request, id: RunId) -> RunView:
 @routes.add("POST", "/jobs/{kind}", "operator", 202)
 def trigger_job(request: Request, kind: Name, body: Triggering) -> Answer[RunView]:
     """Run a job now. 409 if it is already running, 423 if it is paused, and 422 for bad params."""
-    run = jobs.trigger(request.engine, request.actor, kind, body.params, force=body.force, origin=request.origin)
+    run = jobs.trigger(
+        request.engine,
+        request.actor,
+        kind,
+        body.params,
+        force=body.force,
+        key=body.key,
+        as_of=body.as_of,
+        origin=request.origin,
+    )
     return Answer(run_view(request.engine, run), headers={"Location": f"/jobs/{run.id}"})
 
 

@@ -4,6 +4,7 @@ from onbeat.api.routes import (
     alerts,
     audit,
     callbacks,
+    delayed,
     events,
     forecast,
     jobs,
@@ -17,11 +18,12 @@ from onbeat.api.routes import (
     stream,
     tasks,
     tenants,
+    throttles,
     webhooks,
 )
 from onbeat.console import files as console
 
-_SCHEDULING = (tasks, runs, stream, jobs, callbacks, events, pools, pipelines)
+_SCHEDULING = (tasks, delayed, runs, stream, jobs, callbacks, events, pools, throttles, pipelines)
 _WATCHING = (forecast, reports, alerts, webhooks, audit)
 _PLATFORM = (tenants, keys, secrets, service, console)
 

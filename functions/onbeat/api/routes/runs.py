@@ -15,7 +15,7 @@ from onbeat.engine.runs import queries, run_logs
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid
 from onbeat.model.logs import LogLine
-from onbeat.model.names import NAME_PATTERN, Note
+from onbeat.model.names import NAME_PATTERN, KeyValue, Note
 from onbeat.model.run import RUN_ID, State
 from onbeat.model.time import Instant, parse_instant
 
@@ -33,6 +33,7 @@ class Which(Document):
 
 
 class RunQuery(Which, Paging):
+    key: KeyValue | None = Field(None, description="Only the runs that have this key")
     dismissed: bool = Field(False, description="List the failed runs that were taken off the dead-letter list")
 
 
@@ -43,7 +44,7 @@ def list_runs(request: Request, query: RunQuery) -> Items[RunView]:
     `state=failed` is the dead-letter list. Planned runs are listed only with `state=scheduled`.
     """
     states = (query.state,) if query.state else None
-    wanted = queries.RunFilter(query.task, states, query.since, query.until, query.dismissed)
+    wanted = queries.RunFilter(query.task, states, query.since, query.until, query.dismissed, key=query.key)
     page = queries.list_runs(request.engine, request.tenant, wanted, query.limit, query.cursor)
     return items_of(page, forecast_views(request.engine, page.items))
 
@@ -104,6 +105,7 @@ def dismiss_run(request: Request, id: RunId) -> RunView:
 
 
 class Bulk(Which):
+    key: KeyValue | None = Field(None, description="Only the runs that have this key")
     dry_run: StrictBool = False
     per_second: float | None = Field(
         None, ge=0.01, le=10_000, description="How many runs to act on each second. The default is all at once"
@@ -139,9 +141,9 @@ def dismiss_runs(request: Request, body: Bulk) -> BulkDone:
 
 
 def _in_bulk(request: Request, action: bulk.Action, body: Bulk) -> BulkDone:
-    if not (body.task or body.state or body.since or body.until):
+    if not (body.task or body.key or body.state or body.since or body.until):
         raise Invalid(
-            "state", "give at least one of task, state, since and until, to avoid acting on every run by mistake"
+            "state", "give at least one of task, key, state, since and until, to avoid acting on every run by mistake"
         )
     if body.state and body.state not in bulk.APPLIES_TO[action]:
         raise Invalid("state", f"must be one of {', '.join(bulk.APPLIES_TO[action])}")
@@ -150,7 +152,7 @@ def _in_bulk(request: Request, action: bulk.Action, body: Bulk) -> BulkDone:
         request.engine,
         request.actor,
         action,
-        queries.RunFilter(body.task, states, body.since, body.until),
+        queries.RunFilter(body.task, states, body.since, body.until, key=body.key),
         limit=body.limit,
         per_second=body.per_second,
         dry_run=body.dry_run,

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, JsonValue, StrictBool
 
 from onbeat.api.http.routing import Answer, Cursor, Items, Paging, Request, Routes, cursor_of, items_of
+from onbeat.api.routes.throttles import put_for_jobs_too
 from onbeat.api.routes.views import RunView, TaskView, describe, run_view, task_views
 from onbeat.engine.core import task_queries
 from onbeat.engine.core.reader import Reader
@@ -17,10 +18,12 @@ from onbeat.engine.forecast import on_register
 from onbeat.engine.operations import run_commands
 from onbeat.engine.pipelines import graph
 from onbeat.engine.tasks import pauses, register, validation
+from onbeat.engine.tasks.throttles import check_room
 from onbeat.model.document import MAX_FAULTS, Document
 from onbeat.model.errors import Conflict, Damaged, Fault, Invalid, NotFound, OnbeatError
-from onbeat.model.names import Name, Note
+from onbeat.model.names import KeyValue, Name, Note
 from onbeat.model.task import Params, StoredTask, Task
+from onbeat.model.throttle import MAX_THROTTLES, NamedThrottle, Rate
 from onbeat.model.time import Instant
 from onbeat.rules.forecast.report import ForecastConflict
 from onbeat.rules.safety.redaction import redact_task
@@ -51,6 +54,9 @@ def register_task(request: Request) -> Answer[TaskView]:
 
 class Apply(Document):
     tasks: list[JsonValue] = Field(max_length=MAX_APPLIED_TASKS, description="Tasks, as POST /tasks takes them")
+    throttles: dict[Name, Rate] = Field(
+        default_factory=dict, max_length=MAX_THROTTLES, description="Named throttles to create or change first"
+    )
     dry_run: StrictBool = False
 
 
@@ -65,10 +71,21 @@ class Applied(BaseModel):
     warnings: list[str]
 
 
+class AppliedThrottle(BaseModel):
+    name: str
+    change: validation.Effect
+    before: Rate | None
+    after: Rate
+
+
+class AllApplied(Items[Applied]):
+    throttles: list[AppliedThrottle]
+
+
 @routes.add("POST", "/tasks/apply", "admin")
-def apply_tasks(request: Request, body: Apply) -> Items[Applied]:
+def apply_tasks(request: Request, body: Apply) -> AllApplied:
     """Register many tasks. All are checked before any is changed."""
-    reviewed = validation.review_each(request.engine, request.tenant, body.tasks)
+    reviewed = validation.review_each(request.engine, request.tenant, body.tasks, declared=body.throttles)
     faults = [
         Fault(f"tasks[{index}].{field}".rstrip("."), message)
         for index, result in enumerate(reviewed)
@@ -78,6 +95,7 @@ def apply_tasks(request: Request, body: Apply) -> Items[Applied]:
     if faults:
         raise Invalid(*faults[0], more=faults[1 : 5 * MAX_FAULTS])
     proposals = raise_first(reviewed)
+    throttles = _apply_throttles(request, body)
     if not body.dry_run:
         raise_first(register.register_each(request.engine, request.actor, [p for p in proposals if p.change != "none"]))
     foreseen = on_register.foresee(request.engine, request.tenant, proposals)
@@ -92,7 +110,20 @@ def apply_tasks(request: Request, body: Apply) -> Items[Applied]:
         )
         for proposal in proposals
     ]
-    return Items(items=applied, next_cursor=None)
+    return AllApplied(items=applied, next_cursor=None, throttles=throttles)
+
+
+def _apply_throttles(request: Request, body: Apply) -> list[AppliedThrottle]:
+    reader, applied = Reader(request.engine.store), []
+    if body.throttles:
+        check_room(reader, request.tenant, body.throttles)
+    for name, rate in body.throttles.items():
+        old = reader.get(NamedThrottle, NamedThrottle.key_of(request.tenant, name))
+        change: validation.Effect = "create" if old is None else "none" if old.rate == rate else "update"
+        if change != "none" and not body.dry_run:
+            put_for_jobs_too(request, name, rate)
+        applied.append(AppliedThrottle(name=name, change=change, before=old.rate if old else None, after=rate))
+    return applied
 
 
 class DryRunQuery(Document):
@@ -142,12 +173,15 @@ class TaskQuery(Paging):
     state: Literal["active", "paused"] | None = None
     managed_by: Name | None = None
     prefix: Name | None = Field(None, description="Only tasks whose names start with this")
+    finished: bool | None = Field(None, description="Only tasks that have no slot left, or only the others")
 
 
 @routes.add("GET", "/tasks", "viewer")
 def list_tasks(request: Request, query: TaskQuery) -> Items[TaskView]:
     """List tasks by name, each with its last run."""
-    wanted = task_queries.TaskFilter(labels_in(query.label), query.state, query.managed_by, query.prefix or "")
+    wanted = task_queries.TaskFilter(
+        labels_in(query.label), query.state, query.managed_by, query.prefix or "", query.finished
+    )
     page = task_queries.list_tasks(request.engine, request.tenant, wanted, query.limit, query.cursor)
     return items_of(page, task_views(request.engine, page.items))
 
@@ -262,13 +296,21 @@ class Triggering(Document):
     params: Params = Field(default_factory=dict, description="Params for this run, which override the task's own")
     force: StrictBool = Field(False, description="Run even if the task is paused")
     as_of: Instant | None = Field(None, description="The instant that the run works for. By default, now")
+    key: KeyValue | None = Field(None, description="The run's key. By default, the one that the task's key leads to")
 
 
 @routes.add("POST", "/tasks/{id}/trigger", "operator", 202)
 def trigger_task(request: Request, id: Name, body: Triggering) -> Answer[RunView]:
     """Run a task now. 409 if its overlap policy forbids that; 423 if it is paused and the run is not forced."""
     run = run_commands.trigger(
-        request.engine, request.actor, id, body.params, force=body.force, as_of=body.as_of, origin=request.origin
+        request.engine,
+        request.actor,
+        id,
+        body.params,
+        force=body.force,
+        as_of=body.as_of,
+        key=body.key,
+        origin=request.origin,
     )
     return Answer(run_view(request.engine, run), headers={"Location": f"/runs/{run.id}"})
 

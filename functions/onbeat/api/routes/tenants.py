@@ -11,7 +11,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.paging import page_of, page_of_partition
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.operations import jobs
-from onbeat.engine.runs import queries
+from onbeat.engine.runs import queries, unstarted
 from onbeat.engine.tenants import tenants
 from onbeat.model.alert import open_alert_partition
 from onbeat.model.document import Document, validate
@@ -25,9 +25,10 @@ routes = Routes()
 
 
 class Health(BaseModel):
-    """Counts for one tenant. Each is capped at 1000, except the count of tasks."""
+    """Counts for one tenant. Each is capped at 1000, except those of tasks and delayed runs."""
 
     tasks: int
+    delayed_runs: int
     waiting: int
     retrying: int
     dead_letters: int
@@ -112,6 +113,7 @@ def _view(engine: Engine, tenant: Tenant) -> TenantView:
     count = reader.get(TaskCount, TaskCount.key_of(tenant.name))
     health = Health(
         tasks=count.tasks if count else 0,
+        delayed_runs=unstarted.total(reader, tenant.name),
         waiting=queries.count_runs(engine, tenant.name, "waiting", MAX_COUNTED),
         retrying=queries.count_runs(engine, tenant.name, "retrying", MAX_COUNTED),
         dead_letters=queries.count_runs(engine, tenant.name, "failed", MAX_COUNTED),

@@ -16,6 +16,7 @@ from onbeat.engine.runs import queries
 from onbeat.model.errors import OnbeatError
 from onbeat.model.run import Breach, Cause, Ending, Generation, Progress, Run, State, TriggeredBy
 from onbeat.model.task import Pause, StoredTask, Task
+from onbeat.model.time import format_duration
 from onbeat.model.trigger import Trigger
 from onbeat.rules.safety.redaction import redact, redact_task
 from onbeat.rules.schedule.timetable import Timetable
@@ -53,13 +54,16 @@ class RunView(BaseModel, from_attributes=True):
     started_at: datetime | None
     finished_at: datetime | None
     next_attempt_at: datetime | None
+    start_before: datetime | None = Field(description="For a delayed run with expires_after, when it is missed")
     generation: int
     earlier: tuple[Generation, ...] = Field(description="How its earlier generations ended")
     attempt: int
     attempts: tuple[AttemptView, ...]
     idempotency_key: str
     trace_id: str
-    params: dict[str, JsonValue] | None = Field(description="The params that were given with a manual trigger")
+    params: dict[str, JsonValue] | None = Field(
+        description="The params that were given with a manual trigger or a delayed run"
+    )
     params_hash: str | None
     chain: tuple[str, ...]
     parent: str | None = Field(description="For a shard, the run that fanned out")
@@ -115,6 +119,7 @@ class TaskStatus(BaseModel):
     pause: Pause | None
     schedule: str = Field(description="The trigger, in English")
     next_run_at: datetime | None
+    finished: bool = Field(description="Whether its schedule has no slot left")
     last_run: RunView | None
     warnings: list[str]
 
@@ -141,6 +146,7 @@ def describe(stored: StoredTask) -> str:
     if trigger is None:
         return "Only when triggered by hand"
     text = f"After {_parents_succeed(trigger)}" if trigger.after else "On each event that matches"
+    text += f", delayed by {format_duration(trigger.delay)}" if trigger.delay else ""
     return text + (", debounced" if trigger.debounce else "")
 
 
@@ -173,6 +179,7 @@ def _task_view(task: StoredTask, now: datetime, last_run: RunView | None, warnin
         pause=task.pause if paused else None,
         schedule=schedule,
         next_run_at=upcoming.fire_at if upcoming else None,
+        finished=upcoming is None and task_queries.is_finished(task, now),
         last_run=last_run,
         warnings=warnings,
     )

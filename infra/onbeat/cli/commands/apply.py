@@ -47,14 +47,15 @@ def apply(
     read = TaskFiles(files)
     if not read.faults:
         _check_not_empty(read, prune=prune)
-    if not read.tasks:
+    if not read.tasks and not read.throttles:
         raise _unchanged(read.faults)
     tasks = [_owned(task, owner, read.faults) for task in read.tasks]
     client = connect(tenant)
-    changes = _review(client, tasks, read.faults)
+    throttles = _review_throttles(client, read)
+    changes = _review(client, tasks, read.faults, throttles)
     strays = _strays(client, owner, {change["name"] for change in changes}) if prune else []
     if not dry_run:
-        changes = _carry_out(client, tasks, changes, strays)
+        changes = _carry_out(client, tasks, changes, strays, throttles)
     _drop_warnings_of_absence(changes)
     changes += [
         {"name": task["name"], "change": "delete", "changed": [], "before": as_written(task), "after": None}
@@ -64,6 +65,7 @@ def apply(
     for task, change in zip(tasks, changes, strict=False):
         for warning in change["warnings"]:
             output.warn(f"{task.source}:{task.line}: {change['name']}: {warning}")
+    changes += throttles
     if as_json:
         output.print_json(changes)
     else:
@@ -82,9 +84,9 @@ def _check_owner(owner: str | None, *, prune: bool) -> None:
 
 def _check_not_empty(read: TaskFiles, *, prune: bool) -> None:
     # One empty file among others is most likely the output of a generator that failed.
-    if prune and read.empty:
-        raise Failure(f"There is no task in {', '.join(read.empty)}, and --prune refuses empty input.")
-    if not read.tasks:
+    if prune and (read.empty or not read.tasks):
+        raise Failure(f"There is no task in {', '.join(read.empty) or 'the files'}, and --prune refuses empty input.")
+    if not read.tasks and not read.throttles:
         raise Failure(f"There is no task in {', '.join(read.empty)}.")
     for source in read.empty:
         output.warn(f"There is no task in {source}.")
@@ -118,8 +120,30 @@ def _chunks(tasks: Sequence[Document]) -> Iterator[list[Document]]:
         yield chunk
 
 
-def _send(client: Client, chunk: list[Document], *, dry_run: bool) -> list[TaskDiff]:
-    body = {"tasks": [task.value for task in chunk], "dry_run": dry_run}
+def _review_throttles(client: Client, read: TaskFiles) -> list[TaskDiff]:
+    """Returns what would change for each throttle, in the form of a task's change."""
+    body = {"tasks": [], "throttles": {name: each.value for name, each in read.throttles.items()}, "dry_run": True}
+    try:
+        planned = client.post("/tasks/apply", body, changes=False)["throttles"] if read.throttles else []
+    except Refused as refusal:
+        section = Document(next(iter(read.throttles.values())).source, 0, None, read.throttles)
+        for field, text in refusal.faults:
+            named = (each for name, each in read.throttles.items() if f"{field}.".startswith(f"throttles.{name}."))
+            source = next(named, section).source
+            read.faults.append(Located(source, section.line_of(field.removeprefix("throttles.")), field, text))
+        raise _unchanged(read.faults) if refusal.faults else refusal from None
+    return [each | {"kind": "throttle", "changed": [], "warnings": []} for each in planned]
+
+
+def _rates(throttles: Sequence[TaskDiff]) -> dict[str, Any]:
+    changed = {each["name"]: each["after"] for each in throttles if each["change"] != "none"}
+    return {"throttles": changed} if changed else {}
+
+
+def _send(
+    client: Client, chunk: list[Document], *, dry_run: bool, throttles: Sequence[TaskDiff] = ()
+) -> list[TaskDiff]:
+    body = {"tasks": [task.value for task in chunk], "dry_run": dry_run, **_rates(throttles)}
     if (size := len(encoded(chunk[0].value))) > MAX_CHUNK_BYTES:
         raise BadInput([chunk[0].fault("", f"is {size} bytes as JSON; a request may hold at most {MAX_CHUNK_BYTES}")])
     try:
@@ -132,12 +156,12 @@ def _send(client: Client, chunk: list[Document], *, dry_run: bool) -> list[TaskD
     return changes
 
 
-def _review(client: Client, tasks: list[Document], faults: list[Located]) -> list[TaskDiff]:
+def _review(client: Client, tasks: list[Document], faults: list[Located], throttles: list[TaskDiff]) -> list[TaskDiff]:
     changes: list[TaskDiff] = []
     chunks = list(_chunks(tasks))
     for chunk in chunks:
         try:
-            changes += _send(client, chunk, dry_run=True)
+            changes += _send(client, chunk, dry_run=True, throttles=throttles)
         except BadInput as error:
             faults += error.located
         except Failure as error:
@@ -154,6 +178,8 @@ def _check_quota(client: Client, new: int) -> None:
     tenant = client.get(f"/tenants/{client.get('/whoami')['tenant']}")
     quota, total = tenant["max_tasks"], tenant["health"]["tasks"] + new
     if new and quota is not None and total > quota:
+        total -= sum(1 for _ in client.items("/tasks", {"finished": True}))
+    if new and quota is not None and total > quota:
         raise Failure(
             f"The tenant may have {quota} tasks (max_tasks), and this would make {total}. Nothing was changed."
         )
@@ -165,10 +191,16 @@ def _strays(client: Client, owner: str | None, names: set[str]) -> list[dict[str
 
 
 def _carry_out(
-    client: Client, tasks: list[Document], planned: list[TaskDiff], strays: list[dict[str, Any]]
+    client: Client,
+    tasks: list[Document],
+    planned: list[TaskDiff],
+    strays: list[dict[str, Any]],
+    throttles: list[TaskDiff],
 ) -> list[TaskDiff]:
     done: dict[str, TaskDiff] = {}
     try:
+        if rates := _rates(throttles):
+            client.post("/tasks/apply", {"tasks": [], **rates})
         for chunk in _chunks([task for task, plan in zip(tasks, planned, strict=True) if plan["change"] != "none"]):
             done |= {change["name"]: change for change in _send(client, chunk, dry_run=False)}
         for task in strays:
@@ -195,7 +227,8 @@ def _show(changes: list[TaskDiff], *, dry_run: bool) -> None:
         if change["change"] == "none":
             continue
         fields = f" ({', '.join(change['changed'])})" if change["changed"] else ""
-        output.say(f"{change['change'] if dry_run else _DONE[change['change']]} {change['name']}{fields}")
+        name = f"throttle {change['name']}" if "kind" in change else change["name"]
+        output.say(f"{change['change'] if dry_run else _DONE[change['change']]} {name}{fields}")
         for line in _diff(change) if dry_run else ():
             output.say(line, _COLOURS.get(line[0]))
     counts = Counter(change["change"] for change in changes)

@@ -4,7 +4,7 @@ import typer
 
 from onbeat.cli.client import connect
 from onbeat.cli.commands.run_selection import OneRun, Rate, act_on_runs, run_filter, show_outcome
-from onbeat.cli.commands.runs import InState, OfTask
+from onbeat.cli.commands.runs import InState, OfKey, OfTask
 from onbeat.cli.options import RUNS, DryRun, Json, Reason, Since, Tenant, Until, period
 
 
@@ -15,6 +15,7 @@ def add_commands(app: typer.Typer) -> None:
 def cancel(
     run: OneRun = None,
     task: OfTask = None,
+    key: OfKey = None,
     state: InState = None,
     since: Since = None,
     until: Until = None,
@@ -25,7 +26,7 @@ def cancel(
     tenant: Tenant = None,
 ) -> None:
     """Cancel a run, or the waiting, retrying and running ones that match a filter."""
-    wanted = run_filter(run, task, state, period(since, until), rate, dry_run)
+    wanted = run_filter(run, {"task": task, "key": key, "state": state, **period(since, until)}, rate, dry_run)
     if run is None:
         act_on_runs("cancel", wanted | {"reason": reason}, tenant, as_json=as_json)
         return

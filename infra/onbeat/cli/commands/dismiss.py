@@ -4,7 +4,7 @@ import typer
 
 from onbeat.cli.client import connect
 from onbeat.cli.commands.run_selection import OneRun, Rate, act_on_runs, run_filter, show_outcome
-from onbeat.cli.commands.runs import InState, OfTask
+from onbeat.cli.commands.runs import InState, OfKey, OfTask
 from onbeat.cli.options import RUNS, DryRun, Json, Since, Tenant, Until, period
 
 
@@ -15,6 +15,7 @@ def add_commands(app: typer.Typer) -> None:
 def dismiss(
     run: OneRun = None,
     task: OfTask = None,
+    key: OfKey = None,
     state: InState = None,
     since: Since = None,
     until: Until = None,
@@ -24,7 +25,7 @@ def dismiss(
     tenant: Tenant = None,
 ) -> None:
     """Take a failed run, or those that match a filter, off the dead-letter list."""
-    wanted = run_filter(run, task, state, period(since, until), rate, dry_run)
+    wanted = run_filter(run, {"task": task, "key": key, "state": state, **period(since, until)}, rate, dry_run)
     if run is None:
         act_on_runs("dismiss", wanted, tenant, as_json=as_json)
     else:

@@ -58,8 +58,10 @@ def _of_files(files: list[str], query: dict[str, Any], tenant: str | None) -> li
     previews, client = [], None
     for task in read.tasks:
         client = client or connect(tenant)
+        # A throttle that the files declare may not be on the server yet, and it moves no slot.
+        sent = task.value | {"throttle": None} if str(task.value.get("throttle")) in read.throttles else task.value
         try:
-            previews.append((task.value, client.post("/tasks/dry-run", task.value, query, changes=False)))
+            previews.append((task.value, client.post("/tasks/dry-run", sent, query, changes=False)))
         except Refused as refusal:
             if not refusal.faults:
                 raise

@@ -18,13 +18,11 @@ Rate = Annotated[
 _DONE = {"retry": "Retried", "cancel": "Cancelled", "dismiss": "Dismissed"}
 
 
-def run_filter(
-    run: str | None, task: str | None, state: str | None, times: dict[str, Any], rate: float | None, dry_run: bool
-) -> dict[str, Any]:
+def run_filter(run: str | None, given: dict[str, Any], rate: float | None, dry_run: bool) -> dict[str, Any]:
     """Checks that either a run or a filter is given, and returns the request's fields for the filter."""
-    wanted = {name: value for name, value in {"task": task, "state": state, **times}.items() if value is not None}
+    wanted = {name: value for name, value in given.items() if value is not None}
     if run is None and not wanted:
-        raise typer.BadParameter("give a RUN, or at least one of --task, --state, --since and --until")
+        raise typer.BadParameter("give a RUN, or at least one of --task, --key, --state, --since and --until")
     if run is not None and not is_run_id(run):
         raise typer.BadParameter(f"{run!r} is not a run's id; for a task's runs, give --task", param_hint="RUN")
     if run is not None and (wanted or rate or dry_run):

@@ -27,6 +27,7 @@ class RunState(StrEnum):
 
 
 OfTask = Annotated[str | None, typer.Option("--task", metavar="NAME", help="Only this task's runs.")]
+OfKey = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Only the runs that have this key.")]
 InState = Annotated[RunState | None, typer.Option("--state", metavar="STATE", help=f"One of {', '.join(RunState)}.")]
 RunOrTask = Annotated[str, typer.Argument(metavar="RUN|TASK", help="A run's id, or a task for its latest run.")]
 
@@ -39,6 +40,7 @@ def add_commands(app: typer.Typer) -> None:
 
 def list_runs(
     task: OfTask = None,
+    key: OfKey = None,
     state: InState = None,
     since: Since = None,
     until: Until = None,
@@ -48,21 +50,29 @@ def list_runs(
     tenant: Tenant = None,
 ) -> None:
     """List runs, newest first. --state failed is the dead-letter list."""
-    query = {"task": task, "state": state, "dismissed": dismissed or None, **period(since, until)}
+    query = {"task": task, "key": key, "state": state, "dismissed": dismissed or None, **period(since, until)}
     # One more than is shown, to know whether there are more.
     runs = list(connect(tenant).items("/runs", query, limit and limit + 1))
     shown = runs[: limit or None]
     if as_json:
         output.print_json(shown)
     else:
+        keyed = any(run["key"] is not None for run in shown)
         rows = (
             (
-                *(run["id"], run["task"], run["state"], when(run["slot"] or run["fire_at"]), run["attempt"]),
+                *(
+                    run["id"],
+                    run["task"],
+                    *([run["key"]] * keyed),
+                    run["state"],
+                    when(run["slot"] or run["fire_at"]),
+                    run["attempt"],
+                ),
                 *(elapsed(run["started_at"], run["finished_at"]), remark(run)),
             )
             for run in shown
         )
-        output.table(("id", "task", "state", "due", "attempts", "took", "note"), rows, "No runs.")
+        output.table(("id", "task", *(["key"] * keyed), "state", "due", "attempts", "took", "note"), rows, "No runs.")
     output.note_more(len(shown), len(runs))
 
 
@@ -84,6 +94,7 @@ def show_run(name: RunOrTask, as_json: Json = False, tenant: Tenant = None) -> N
             "slot": run["slot"],
             "slots": f"{run['slots']}, to {run['last_slot']}" if run["slots"] > 1 else None,
             "due": run["fire_at"],
+            "missed unless started by": run["start_before"],
             "started": run["started_at"],
             "finished": run["finished_at"],
             "expected finish": run["expected_finish"],

@@ -42,7 +42,7 @@ def task_file_schema() -> Schema:
     definitions, fields = task.pop("$defs"), task["properties"]
     name = {key: value for key, value in fields["name"].items() if key != "description"}
     _allow(fields, "sla", name | {"examples": list(PACKAGED_SLA_CLASSES)})
-    _allow(fields, "mutex", name)
+    _allow(fields, "mutex", fields["mutex"]["items"])
     fields["completion"] = definitions["UrlTarget"]["properties"]["completion"]
     for optional in fields.keys() - task["required"]:
         _allow(fields, optional, _NULL)
@@ -53,17 +53,18 @@ def task_file_schema() -> Schema:
     definitions["Trigger"]["oneOf"] = list(given.values())
     one = {"$ref": "#/$defs/Task"}
     many = {"type": "array", "items": one}
+    throttles = {"type": "object", "propertyNames": name, "additionalProperties": {"$ref": "#/$defs/Rate"}}
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
         "title": "Onbeat task file",
-        "description": "One task, a list of tasks, or `tasks:` with a list.",
+        "description": "One task, a list of tasks, or `tasks:` with a list and perhaps `throttles:`.",
         # Not `anyOf`, under which an editor could only say that the whole file fits none of the three.
         "if": {"type": "array"},
         "then": many,
         "else": {
-            "if": {"type": "object", "required": ["tasks"]},
+            "if": {"type": "object", "anyOf": [{"required": ["tasks"]}, {"required": ["throttles"]}]},
             "then": {
-                "properties": {"tasks": many},
+                "properties": {"tasks": many, "throttles": throttles},
                 "patternProperties": {r"^(x-|\$schema$)": {}},
                 "additionalProperties": False,
             },

@@ -34,6 +34,9 @@ def list_tasks(
     state: Annotated[TaskState | None, typer.Option(help="Only tasks in this state.")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Only tasks managed by this name.")] = None,
     prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only names that start with this.")] = None,
+    finished: Annotated[
+        bool | None, typer.Option("--finished/--unfinished", help="Only tasks that have no slot left, or the others.")
+    ] = None,
     limit: Limit = 0,
     as_yaml: Yaml = False,
     as_json: Json = False,
@@ -41,18 +44,21 @@ def list_tasks(
 ) -> None:
     """List tasks by name, each with its last run."""
     _check_format(as_yaml, as_json)
-    query = {"label": label, "state": state, "managed_by": owner, "prefix": prefix}
+    query = {"label": label, "state": state, "managed_by": owner, "prefix": prefix, "finished": finished}
     tasks = list(connect(tenant).items("/tasks", query, limit))
     if as_json:
         output.print_json(tasks)
     elif as_yaml:
         own = [task for task in tasks if not _is_defined_in_code(task)]
-        _export({"tasks": [as_written(task) for task in own]})
+        used = sorted({name for task in own if isinstance(name := task.get("throttle"), str)})
+        rates = {name: connect(tenant).get(f"/throttles/{segment(name)}") for name in used}
+        throttles = {name: {"limit": rate["limit"], "per": rate["per"]} for name, rate in rates.items()}
+        _export(({"throttles": throttles} if throttles else {}) | {"tasks": [as_written(task) for task in own]})
         if jobs := len(tasks) - len(own):
             output.note(f"Left out {output.counted(jobs, 'job')}, which only a plugin's code can change.")
     else:
         rows = (
-            (t["name"], t["state"], when(t["next_run_at"]), (t["last_run"] or {}).get("state"), t["schedule"])
+            (t["name"], _state(t), when(t["next_run_at"]), (t["last_run"] or {}).get("state"), t["schedule"])
             for t in tasks
         )
         output.table(("name", "state", "next run", "last run", "schedule"), rows, "No tasks.")
@@ -72,7 +78,7 @@ def show_task(name: TaskName, as_yaml: Yaml = False, as_json: Json = False, tena
         why = f": {pause['reason']}" if pause and pause["reason"] else ""
         output.details(
             {
-                "state": task["state"],
+                "state": _state(task),
                 "pause": pause and f"by {pause['by']} since {when(pause['since'])}{until}{why}",
                 "schedule": task["schedule"],
                 "next run": when(task["next_run_at"]),
@@ -114,6 +120,10 @@ def as_written(task: dict[str, Any]) -> dict[str, Any]:
     if isinstance(target := kept.get("target"), dict):
         kept["target"] = {name: value for name, value in target.items() if value is not None}
     return {name: kept[name] for name in _FIRST if name in kept} | kept
+
+
+def _state(task: dict[str, Any]) -> str:
+    return "finished" if task["finished"] else str(task["state"])
 
 
 def _is_defined_in_code(task: dict[str, Any]) -> bool:

@@ -43,6 +43,7 @@ def show_tenant(name: TenantName, as_json: Json = False) -> None:
 def set_tenant(
     name: TenantName,
     max_tasks: Quota = None,
+    max_delayed_runs: Quota = None,
     max_concurrent_runs: Quota = None,
     runs_per_minute: Quota = None,
     requests_per_minute: Quota = None,
@@ -60,6 +61,7 @@ def set_tenant(
     """Create a tenant, or change it. What is not given keeps its value."""
     quotas = {
         "max_tasks": max_tasks,
+        "max_delayed_runs": max_delayed_runs,
         "max_concurrent_runs": max_concurrent_runs,
         "runs_per_minute": runs_per_minute,
         "requests_per_minute": requests_per_minute,

@@ -13,6 +13,14 @@ from onbeat.cli.files.reading import read_object
 from onbeat.cli.options import RUNS, Json, Tenant, Wait, instant, pairs
 from onbeat.cli.output import Failure
 
+Param = Annotated[
+    list[str] | None,
+    typer.Option("--param", "-p", metavar="NAME=VALUE", help="A param: JSON if it is that, else text. Repeatable."),
+]
+ParamsFile = Annotated[
+    str | None, typer.Option("--params", metavar="FILE", help="Params from YAML or JSON, or - for stdin.")
+]
+
 
 def add_commands(app: typer.Typer) -> None:
     app.command(rich_help_panel=RUNS)(trigger)
@@ -20,12 +28,10 @@ def add_commands(app: typer.Typer) -> None:
 
 def trigger(
     task: TaskName,
-    param: Annotated[
-        list[str] | None,
-        typer.Option("--param", "-p", metavar="NAME=VALUE", help="A param: JSON if it is that, else text. Repeatable."),
-    ] = None,
-    params: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Params from YAML or JSON, or - for stdin.")
+    param: Param = None,
+    params: ParamsFile = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="The customer or user that it is for.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Run even if the task is paused.")] = False,
     as_of: Annotated[
@@ -42,12 +48,11 @@ def trigger(
     """Run a task now, or its whole pipeline."""
     when = {} if as_of is None else {"as_of": instant(as_of, "--as-of")}
     if pipeline:
-        for option, value in (("--param", param), ("--params", params), ("--force", force)):
+        for option, value in (("--param", param), ("--params", params), ("--force", force), ("--key", key)):
             if value:
                 raise typer.BadParameter("cannot be given with --pipeline", param_hint=option)
         raise typer.Exit(trigger_pipeline(connect(tenant), task, when, wait=wait, as_json=as_json))
-    given = {name: _param_value(text) for name, text in pairs(param, "--param").items()}
-    body = {"params": ({} if params is None else read_object(params).value) | given, "force": force, **when}
+    body = {"params": given_params(param, params), "force": force, **when, **({} if key is None else {"key": key})}
     try:
         run = connect(tenant).post(f"/tasks/{segment(task)}/trigger", body)
     except Refused as refusal:
@@ -55,6 +60,12 @@ def trigger(
             raise Failure(f"The task {task} is paused; resume it, or add --force.") from None
         raise
     show_started(run, tenant, wait=wait, as_json=as_json)
+
+
+def given_params(param: list[str] | None, file: str | None) -> dict[str, Any]:
+    """Returns the params of `--params`, with those of `--param` laid over them."""
+    given = {name: _param_value(text) for name, text in pairs(param, "--param").items()}
+    return dict({} if file is None else read_object(file).value) | given
 
 
 def _param_value(text: str) -> Any:

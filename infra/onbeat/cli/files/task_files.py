@@ -1,7 +1,7 @@
-"""Finding the tasks in files and folders."""
+"""Finding the tasks and throttles in files and folders."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from onbeat.cli.files.documents import BadInput, Document, Located
 from onbeat.cli.files.reading import STDIN, read_documents, source_name
@@ -14,6 +14,7 @@ class TaskFiles:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self.tasks: list[Document] = []
+        self.throttles: dict[str, Document] = {}
         self.faults: list[Located] = []
         # The files and folders that hold no task.
         self.empty: list[str] = []
@@ -42,11 +43,18 @@ class TaskFiles:
 
     def _read(self, file: str) -> None:
         try:
-            tasks = [task for document in read_documents(file) for task in _tasks_in(document)]
+            documents = list(read_documents(file))
+            tasks = [task for document in documents for task in _tasks_in(document)]
+            throttles = [each for document in documents for each in _throttles_in(document)]
         except BadInput as error:
             self.faults += error.located
             return
-        if not tasks:
+        for named, throttle in throttles:
+            # Each of several files may declare the throttle that its tasks use.
+            if (first := self.throttles.setdefault(named, throttle)).value != throttle.value:
+                message = f"is given differently at {first.source}:{first.line}"
+                self.faults.append(Located(throttle.source, throttle.line, f"throttles.{named[:128]}", message))
+        if not tasks and not throttles:
             self.empty.append(source_name(file))
         for task in tasks:
             if not isinstance(task.value, dict):
@@ -61,14 +69,32 @@ class TaskFiles:
                     self._by_name[name] = task
 
 
+def _has_sections(document: Document) -> bool:
+    return isinstance(fields := document.value, dict) and (
+        "tasks" in fields or ("throttles" in fields and "name" not in fields)
+    )
+
+
+def _throttles_in(document: Document) -> Iterable[tuple[str, Document]]:
+    if not (_has_sections(document) and (section := document.parts.get("throttles"))):
+        return ()
+    if not isinstance(section.value, dict | None):
+        raise BadInput([document.fault("throttles", "must give each name a rate, as in partner: {limit: 10, per: 1s}")])
+    return section.parts.items()
+
+
 def _tasks_in(document: Document) -> Iterator[Document]:
-    """A document is one task, a list, or `tasks:` with a list."""
-    if isinstance(document.value, dict) and "tasks" in document.value:
+    """A document is one task, a list, or `tasks:` with a list and perhaps `throttles:`."""
+    if _has_sections(document):
         for name, part in document.parts.items():
             # Passing over `defaults:` in silence would leave its author believing that it was applied.
-            if name != "tasks" and not part.anchored and not name.startswith(("x-", "$schema")):
-                message = "unknown field; beside tasks there may be only anchors, and names that start with x-"
+            if name not in ("tasks", "throttles") and not part.anchored and not name.startswith(("x-", "$schema")):
+                message = (
+                    "unknown field; beside tasks there may be only throttles, anchors, and names that start with x-"
+                )
                 raise BadInput([document.fault(name, message)])
+        if "tasks" not in document.parts:
+            return
         document = document.parts["tasks"]
         if not isinstance(document.value, list | None):
             raise BadInput([Located(document.source, document.line, "tasks", "must be a list; start each with - ")])

@@ -62,7 +62,8 @@ class Hints(Document):
 
 
 def _encoded(wakes: Sequence[Wake]) -> str:
-    return json.dumps({"wakes": [wake._asdict() | {"at": wake.at.isoformat()} for wake in wakes]})
+    hints = [{"tenant": w.tenant, "run_id": w.run_id, "at": w.at.isoformat(), "cause": w.cause} for w in wakes]
+    return json.dumps({"wakes": hints})
 
 
 class DelayQueue:

@@ -14,16 +14,18 @@ from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.access import Actor, audit_partition, key_list
 from onbeat.model.alert import alert_partition, open_alert_partition
 from onbeat.model.data import collection_partition, data_partition
+from onbeat.model.delay import cleanup_partition, unstarted_partition
 from onbeat.model.errors import Conflict
 from onbeat.model.event import Shapes, Subscription, event_list
 from onbeat.model.logs import log_partition
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.pipeline import deadline_partition, instant_partition, join_partition
-from onbeat.model.pool import Pool, Turn, pool_list
+from onbeat.model.pool import FENCE_FLOORS, FenceFloor, Pool, Turn, keyed_list, pool_list
 from onbeat.model.record import Key
 from onbeat.model.run import Run, run_lists
-from onbeat.model.task import Cursor, task_partition
+from onbeat.model.task import Cursor, finished_partition, task_partition
 from onbeat.model.tenant import TENANT_PARTITION, TaskCount, Tenant
+from onbeat.model.throttle import throttle_partition
 from onbeat.model.watch import Watch, setback_partition
 from onbeat.model.webhook import Webhooks
 from onbeat.ports.blobs import tenant_prefixes
@@ -111,7 +113,12 @@ def _stored_by(engine: Engine, tenant: str) -> Iterator[Key]:
 
     @cache
     def kept_for(task: str) -> list[Key]:
-        partitions = join_partition(tenant, task), instant_partition(tenant, task), Turn.key_for(tenant, task).partition
+        partitions = (
+            join_partition(tenant, task),
+            instant_partition(tenant, task),
+            unstarted_partition(tenant, task),
+            Turn.key_for(tenant, task).partition,
+        )
         return [key for partition in partitions for key in whole(partition)]
 
     yield from walk_list(store, key_list(tenant))
@@ -121,9 +128,11 @@ def _stored_by(engine: Engine, tenant: str) -> Iterator[Key]:
         for key in walk_list(store, name):
             for run in reader.many(Run, [key]):
                 yield from (*(whole(log_partition(tenant, run.id)) if run.log_lines else ()), *kept_for(run.task))
-                yield from whole(Pool.key_of(tenant, run.turn).partition) if run.turn_key and not run.final else ()
+                held = (run.turn, *(run.lease.pools if run.lease else ())) if run.key_value or run.lease else ()
+                for pool in () if run.final or run.is_later else held:
+                    yield from whole(Pool.key_of(tenant, pool).partition)
             yield key
-    for name in (pool_list(tenant), event_list(tenant)):
+    for name in (pool_list(tenant), keyed_list(tenant), event_list(tenant)):
         for key in walk_list(store, name):
             yield from whole(key.partition)
     for shape in (reader.get(Shapes, Shapes.key_of(tenant)) or Shapes(tenant=tenant)).shapes:
@@ -133,5 +142,8 @@ def _stored_by(engine: Engine, tenant: str) -> Iterator[Key]:
     for collection in whole(collection_partition(tenant)):
         yield from (*whole(data_partition(tenant, collection.sort.removesuffix("/"))), collection)
     yield from (*whole(setback_partition(tenant)), *whole(deadline_partition(tenant)))
-    yield from store.get_many([Watch.key_of(tenant), Webhooks.key_of(tenant)])
+    for partition in (throttle_partition(tenant), finished_partition(tenant), cleanup_partition(tenant)):
+        yield from whole(partition)
+    floors = (FenceFloor(tenant=tenant, number=number).key for number in range(FENCE_FLOORS))
+    yield from store.get_many([Watch.key_of(tenant), Webhooks.key_of(tenant), *floors])
     yield from (*whole(Shapes.key_of(tenant).partition), *whole(TaskCount.key_of(tenant).partition))

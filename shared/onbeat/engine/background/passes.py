@@ -4,7 +4,9 @@ import logging
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from onbeat.engine.background.cleanup import clean_up
 from onbeat.engine.background.clock_jumps import check_clock
+from onbeat.engine.background.delayed_timers import arm_delayed
 from onbeat.engine.background.erasure import erase_deleted
 from onbeat.engine.background.kept_changes import retry_kept
 from onbeat.engine.background.reconcile import free_orphans, poll_executions, repair_cursors
@@ -33,7 +35,9 @@ class Pass(NamedTuple):
 PASSES = [
     Pass("clock", "tick", check_clock),
     Pass("preflight", "tick", preflight),
+    Pass("delayed", "tick", arm_delayed),
     Pass("sweep", "sweep", sweep),
+    Pass("cleanup", "sweep", clean_up),
     Pass("monitor", "monitor", monitor),
     Pass("deadlines", "monitor", watch_deadlines),
     Pass("cursors", "reconcile", repair_cursors),

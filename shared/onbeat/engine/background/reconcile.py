@@ -14,16 +14,18 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.core.reader import LAST, Reader, walk, walk_list
 from onbeat.engine.core.sharing import owned_here
+from onbeat.engine.core.task_queries import is_finished
 from onbeat.engine.core.transaction import Transaction, transact, transact_each
 from onbeat.engine.runs import pools
 from onbeat.engine.runs.quarantine import quarantine_task
+from onbeat.engine.tasks import finished
 from onbeat.engine.tasks.preflight import plan, point_cursor
-from onbeat.engine.tenants.tenants import every_tenant, listed_pools
+from onbeat.engine.tenants.tenants import every_tenant, keyed_pools, listed_pools
 from onbeat.model.errors import Damaged, Unavailable
 from onbeat.model.pool import LENT, Pool, Waiter, whole_name
 from onbeat.model.record import ALONE, Key, Record, stamp
 from onbeat.model.run import RUN_ID, Run, run_list
-from onbeat.model.task import PLAN_QUEUE, Cursor, StoredTask, task_partition
+from onbeat.model.task import PLAN_QUEUE, Cursor, Finished, StoredTask, task_partition
 from onbeat.model.tenant import Tenant
 from onbeat.ports.store import Span
 from onbeat.ports.timers import Wake
@@ -34,6 +36,8 @@ TASKS_PER_PASS = 1000
 MAX_POLLED_RUNS = 1000
 # This limit is for each tenant, oldest run first. A run that has lost its place eventually becomes the oldest.
 MAX_CHECKED_WAITERS = 200
+# For each tenant, the keys with the longest queues.
+MAX_CHECKED_KEYS = 200
 _REPAIRS_PER_COMMIT = 50
 # Many tenants take turns too, about this many in a pass. But each has its turn at least every sixth pass.
 TENANTS_PER_PASS = 20
@@ -69,6 +73,9 @@ def repair_cursors(engine: Engine) -> int:
         elif isinstance(result, Exception) and not isinstance(result, Unavailable):
             quarantine_task(engine, task.tenant, task.name, result)
 
+    ended = [task for task in suspects if not task.definition and is_finished(task, engine.clock.now())]
+    transact_each(engine, ended, lambda txn, task: finished.note(txn, task.tenant, task.name), prefetch=_prefetch_ended)
+
     after = Rotation(tenant=tasks[-1].tenant, task=tasks[-1].name) if len(tasks) == TASKS_PER_PASS else Rotation()
     if after != before:
         transact(engine, lambda txn: txn.overwrite(after))
@@ -81,7 +88,11 @@ def free_orphans(engine: Engine) -> int:
     Returns the number of repairs.
     """
     tenants = _tenants_in_turn(engine, "leases")
-    busy = [p for tenant in tenants for p in listed_pools(engine, tenant.name) if p.holders or p.waiting]
+    listed = [pool for tenant in tenants for pool in listed_pools(engine, tenant.name)]
+    listed += [
+        pool for tenant in tenants for pool in itertools.islice(keyed_pools(engine, tenant.name), MAX_CHECKED_KEYS)
+    ]
+    busy = [pool for pool in listed if pool.holders or pool.waiting]
     count = 0
     for pool in busy:
         (freed,) = transact_each(engine, [pool], _free_orphans, prefetch=_prefetch_pool)
@@ -127,6 +138,12 @@ def _cursor_key(task: StoredTask) -> Key:
 def _prefetch_cursors(reader: Reader, tasks: list[StoredTask]) -> None:
     reader.fetch(map(_cursor_key, tasks))
     reader.fetch(task.key for task in tasks)
+
+
+def _prefetch_ended(reader: Reader, tasks: list[StoredTask]) -> None:
+    reader.fetch(
+        key for task in tasks for key in (_cursor_key(task), task.key, Finished.key_of(task.tenant, task.name))
+    )
 
 
 def repair_cursor(txn: Transaction, listed: StoredTask) -> bool:

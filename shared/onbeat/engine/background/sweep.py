@@ -27,7 +27,6 @@ from onbeat.model.run import WAKE_QUEUE, Handle, Run
 from onbeat.model.task import StoredTask
 from onbeat.model.time import LAST_INSTANT, format_duration
 from onbeat.ports.targets import Outcome
-from onbeat.ports.timers import Wake
 from onbeat.rules.runs.deadlines import new_breaches, ready_at
 from onbeat.rules.schedule.timetable import Timetable
 
@@ -78,7 +77,7 @@ def recover(engine: Engine) -> None:
         elif run and run.lease and not run.lease.detached:
             lifecycle.end_attempt(txn, run, failure("lost", "the server stopped before the target answered", txn.now))
         elif run and (at := ready_at(run)):
-            txn.wake(Wake(run.tenant, run.id, at, "sweep"))
+            txn.wake(lifecycle.wake_for(run, at, "sweep"))
 
     def recheck(txn: Transaction, key: Key) -> None:
         if pool := txn.get(Pool, key):
@@ -156,16 +155,16 @@ def _sweep_run(txn: Transaction, key: Key) -> Run | None:
             withdraw(txn, run)
     elif _is_excused(txn, run):
         # Its claim will hold or withdraw it.
-        txn.wake(Wake(run.tenant, run.id, txn.now, "sweep"))
+        txn.wake(lifecycle.wake_for(run, txn.now, "sweep"))
         lifecycle.save(txn, lifecycle.excused(run))
     elif _is_held_by_flag(txn, run):
         # Its claim moves it to the flag's own queue, where max_wait does not count.
-        txn.wake(Wake(run.tenant, run.id, txn.now, "sweep"))
+        txn.wake(lifecycle.wake_for(run, txn.now, "sweep"))
         lifecycle.save(txn, run)
     elif not admission.give_up_waiting(txn, run):
         at = ready_at(run)
         if at and (at <= txn.now - txn.engine.settings.grace or (run.state == "scheduled" and at > txn.now)):
-            txn.wake(Wake(run.tenant, run.id, max(at, txn.now), "sweep"))
+            txn.wake(lifecycle.wake_for(run, max(at, txn.now), "sweep"))
         lifecycle.save(txn, run)
     return None
 

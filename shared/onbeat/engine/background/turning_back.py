@@ -17,7 +17,7 @@ from onbeat.engine.runs import lifecycle, pools
 from onbeat.engine.tasks import deadline_rows
 from onbeat.engine.tasks.preflight import point_cursor
 from onbeat.engine.tasks.rescheduling import fence_claims
-from onbeat.engine.tenants.tenants import every_tenant, listed_pools
+from onbeat.engine.tenants.tenants import every_tenant, keyed_pools, listed_pools
 from onbeat.model.clock_mark import ClockMark
 from onbeat.model.errors import Damaged, NewerFormat
 from onbeat.model.pipeline import Deadline, deadline_partition
@@ -62,7 +62,7 @@ def _tenant(engine: Engine, tenant: str, mark: ClockMark | None) -> int:
     changed += _bring_slots_back(engine, sorted(untimed))
     deadlines = [row.key for row in walk(engine.store, Deadline, deadline_partition(tenant))]
     changed += _count(transact_each(engine, deadlines, deadline_rows.turn_back, prefetch=Reader.fetch))
-    queues = [pool.name for pool in listed_pools(engine, tenant) if pool.waiting]
+    queues = [pool.name for pool in (*listed_pools(engine, tenant), *keyed_pools(engine, tenant)) if pool.waiting]
     _count(transact_each(engine, queues, lambda txn, name: pools.recheck(txn, tenant, name)))
     return changed
 
@@ -138,6 +138,8 @@ def _run(txn: Transaction, key: Key) -> bool:
         turned = _unrun(txn, run)
     elif run.final:
         return False
+    elif run.pending_delay and run.fire_at > txn.now:
+        turned = _delayed_again(txn, run)
     else:
         turned = _under_way(txn, run)
     if turned is None:
@@ -174,6 +176,14 @@ def _unrun(txn: Transaction, run: Run) -> Run | None:
     return None
 
 
+def _delayed_again(txn: Transaction, run: Run) -> Run:
+    """Returns a delayed run that has not started as it was before it came due. It keeps its time."""
+    if run.has_turn:
+        pools.release(txn, run.tenant, run.turn, run.id)
+    cleared = dict.fromkeys(("reason", "start_by", "finish_by", "changed_at", "next_attempt_at"))
+    return pools.requeue(txn, run, None).but(state="scheduled", has_turn=False, **cleared)
+
+
 def _under_way(txn: Transaction, run: Run) -> Run:
     """Returns the run with its times moved back along with the clock, so that it holds nothing for ever."""
     now = txn.now
@@ -193,7 +203,7 @@ def _under_way(txn: Transaction, run: Run) -> Run:
 def _lead(txn: Transaction, run: Run) -> timedelta:
     """Returns how far ahead the run's last change was. That change is then taken to have happened now."""
     times = [run.changed_at, run.wait.since if run.wait else None]
-    if run.state == "scheduled" and not run.slot:
+    if run.state == "scheduled" and not run.slot and not run.delay:
         # A debounced run is due a window after its last event. A shard's claim keeps to its parent's rate.
         stored = txn.get(StoredTask, StoredTask.key_of(run.tenant, run.task))
         debounce = stored and stored.spec.trigger and stored.spec.trigger.debounce

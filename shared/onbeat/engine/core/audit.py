@@ -25,6 +25,13 @@ def record(txn: Transaction, actor: Actor, action: str, subject: str, **detail: 
     txn.afterwards(lambda: log(action, tenant=actor.tenant, actor=actor.id, subject=subject))
 
 
+def record_each_minute(txn: Transaction, actor: Actor, action: str, subject: str) -> None:
+    """Stages an entry for what programs do very often, unless the same one has been made in this clock minute."""
+    identity = f"{stamp(txn.now.replace(second=0, microsecond=0))}-{digest(actor.id, action, subject)}"
+    if txn.get(AuditEntry, (entry := _entry(txn, identity, actor, action, subject, {})).key) is None:
+        txn.put(entry)
+
+
 def record_visit(engine: Engine, actor: Actor) -> None:
     """Records that a platform credential read or wrote in another tenant, at most once a minute."""
 

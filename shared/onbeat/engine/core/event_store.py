@@ -1,7 +1,10 @@
 """Stores an event for the runs that it starts, and loads it again."""
 
+from datetime import datetime
+
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
+from onbeat.engine.core.transaction import Transaction
 from onbeat.model.errors import NotFound
 from onbeat.model.event import Event, StoredEvent
 from onbeat.ports.blobs import input_lifetime, tenant_prefixes
@@ -44,3 +47,11 @@ def open_event(engine: Engine, stored: StoredEvent | None) -> Event:
 def load_event(engine: Engine, tenant: str, identity: str) -> Event:
     """Reads a stored event by its id. Raises `NotFound` if it is no longer kept."""
     return open_event(engine, Reader(engine.store).get(StoredEvent, StoredEvent.key_of(tenant, identity)))
+
+
+def keep_event(txn: Transaction, tenant: str, identity: str, due_at: datetime) -> None:
+    """Makes sure that an event outlives a delayed run that is due at that time, and its retention."""
+    stored, retention = txn.get(StoredEvent, StoredEvent.key_of(tenant, identity)), txn.engine.settings.retention
+    if stored and stored.expires_at < due_at + retention:
+        # A blob expires by its age, so a large event moves into its record.
+        txn.put(stored.but(event=open_event(txn.engine, stored), expires_at=due_at + input_lifetime(retention)))

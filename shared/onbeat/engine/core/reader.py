@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from onbeat.engine.core.log import log
 from onbeat.model.errors import Damaged, NewerFormat
 from onbeat.model.record import Key, Record
-from onbeat.ports.store import EVERYTHING, Item, Span, Store
+from onbeat.ports.store import EVERYTHING, Item, Listed, Span, Store
 
 R = TypeVar("R", bound=Record)
 
@@ -145,10 +145,19 @@ def pages(store: Store, partition: str, span: Span, page: int) -> Iterator[tuple
 
 def walk_list(store: Store, name: str, span: Span = EVERYTHING, *, page: int = PAGE) -> Iterator[Key]:
     """Yields the key of every entry in a range of a list."""
+    return (entry.key for entry in _entries(store, name, span, page))
+
+
+def walk_positions(store: Store, name: str, span: Span = EVERYTHING, *, page: int = PAGE) -> Iterator[str]:
+    """Yields the position of every entry in a range of a list."""
+    return (entry.position for entry in _entries(store, name, span, page))
+
+
+def _entries(store: Store, name: str, span: Span, page: int) -> Iterator[Listed]:
     last = None
     while not is_empty(span):
         entries = store.listed(name, past(span, last), limit=page + 1)
-        yield from (entry.key for entry in entries if entry.position != last)
+        yield from (entry for entry in entries if entry.position != last)
         if len(entries) <= page:
             return
         last = entries[-1].position

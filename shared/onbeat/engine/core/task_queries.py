@@ -1,6 +1,7 @@
 """Finds, filters and lists tasks."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -12,12 +13,13 @@ from onbeat.engine.core.paging import Page, page_of_partition
 from onbeat.engine.core.reader import LAST, Reader, walk
 from onbeat.engine.core.task_stats import stats_of_each
 from onbeat.engine.core.transaction import Transaction
-from onbeat.model.errors import NotFound
+from onbeat.model.errors import NotFound, OnbeatError
 from onbeat.model.pool import Turn
 from onbeat.model.run import Run
 from onbeat.model.task import StoredTask, task_partition
 from onbeat.ports.store import Span
 from onbeat.rules.runs.task_stats import latest_run
+from onbeat.rules.schedule.timetable import Timetable
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class TaskFilter:
     state: Literal["active", "paused"] | None = None
     managed_by: str | None = None
     prefix: str = ""
+    finished: bool | None = None
 
     @property
     def span(self) -> Span:
@@ -45,13 +48,21 @@ class TaskFilter:
         return texts + ['"pause":'] * (self.state == "paused")
 
     def keeps(self, task: StoredTask, now: datetime) -> bool:
-        """Whether the task matches the labels, state and manager. The prefix is applied by `span`."""
+        """Whether the task matches all but the prefix, which is applied by `span`."""
         labels = task.document.get("labels") or {}
         return (
             all(name in labels and value in (None, labels[name]) for name, value in self.labels.items())
             and self.state in (None, "paused" if task.paused(now) else "active")
             and self.managed_by in (None, task.document.get("managed_by"))
+            and (self.finished is None or self.finished == is_finished(task, now))
         )
+
+
+def is_finished(stored: StoredTask, now: datetime) -> bool:
+    """Whether the task has no slot left. A broken task has not finished."""
+    with suppress(OnbeatError):
+        return Timetable(stored).is_finished(now)
+    return False
 
 
 def require_task(source: Reader | Transaction, tenant: str, name: str) -> StoredTask:

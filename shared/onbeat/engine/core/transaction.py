@@ -73,6 +73,11 @@ class Transaction:
         self._own = _Bundle()
         self._joined: dict[_Bundle, None] = {}
 
+    @property
+    def stored(self) -> Reader:
+        """Reads what is stored, without what the batch has staged, and without joining the steps that staged it."""
+        return self._reader
+
     def fetch(self, keys: Iterable[Key]) -> None:
         """Reads ahead, as `Reader.fetch` does."""
         self._reader.fetch(keys)

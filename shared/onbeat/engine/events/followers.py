@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import combinations
 
 from pydantic import JsonValue
 
@@ -17,7 +18,6 @@ from onbeat.model.event import OWN_SOURCE, Shapes, Subscription
 from onbeat.model.record import digest
 from onbeat.model.task import INTERNAL_PREFIX, StoredTask
 from onbeat.model.trigger import MAX_PARENTS, Trigger
-from onbeat.rules.patterns import CATCH_ALL
 
 # With more `after` tasks than this, each task's followers are looked up instead of all being read.
 MAX_LISTED_FOLLOWERS = 2000
@@ -36,11 +36,13 @@ class Followers:
     def every(self) -> dict[str, list[str]]:
         """Returns the followers of every task that has any."""
         found: dict[str, dict[str, None]] = defaultdict(dict)
-        # A pattern is filed with those that are tried on all events if the limit on shapes was reached at the time.
-        for shape in self._shapes.keys() & {*_shapes_of_after(), digest(*CATCH_ALL.shape)}:
+        # The shape with no paths also has the patterns that came after the limit on shapes was reached.
+        for shape in self._shapes.keys() & {*_shapes_of_after(), *_shapes_with_cancel_on()}:
             for filed in walk(self._engine.store, Subscription, Subscription.partition_of(self._tenant, shape)):
                 with suppress(LookupError, TypeError):
                     pattern = json.loads(filed.pattern)
+                    # With `cancel_on`, the pattern that starts the task is the first of two.
+                    pattern = pattern.get("$or", [pattern])[0]
                     for parent in pattern["detail"]["task"] if pattern["source"] == [OWN_SOURCE] else ():
                         found[parent][filed.task] = None
         return {parent: sorted(_of_users(names)) for parent, names in found.items()}
@@ -68,6 +70,13 @@ def parents_of(stored: StoredTask) -> tuple[str, ...]:
 
 def _of_users(names: Iterable[str]) -> list[str]:
     return [name for name in names if not name.startswith(INTERNAL_PREFIX)]
+
+
+@cache
+def _shapes_with_cancel_on() -> frozenset[str]:
+    """Such a pattern is filed under the paths that both of its parts require, which may be none."""
+    paths = ("detail-type", "detail.state", "detail.task", "source")
+    return frozenset(digest(*some) for count in range(len(paths) + 1) for some in combinations(paths, count))
 
 
 @cache

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 from onbeat.engine.core import audit
@@ -12,10 +13,11 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.event_store import open_event, stash_event
 from onbeat.engine.core.log import log
 from onbeat.engine.core.reader import Reader
-from onbeat.engine.core.transaction import Transaction, transact_each
-from onbeat.engine.events import following
+from onbeat.engine.core.together import together
+from onbeat.engine.core.transaction import Transaction, transact, transact_each
+from onbeat.engine.events import delays, following
 from onbeat.engine.events.subscriptions import compiled, has_subscribers, subscribers
-from onbeat.engine.runs import admission, lifecycle
+from onbeat.engine.runs import admission, lifecycle, unstarted
 from onbeat.engine.runs.quarantine import quarantine_task
 from onbeat.engine.tenants.tenants import every_tenant
 from onbeat.model.access import Actor
@@ -61,6 +63,12 @@ class _Match(NamedTuple):
     # For the first match of an audited event: who published it, and how many tasks it matches.
     audited: tuple[Actor, int] | None
     step_of: str | None
+    # The runs that later events of the same batch have started, which this one must not cancel.
+    spared: frozenset[str] = frozenset()
+
+
+class _MoreToCancel(NamedTuple):
+    """The step has cancelled as many runs as one commit holds, and must be run again."""
 
 
 class _Overtaken(Exception):
@@ -78,6 +86,11 @@ def receive_from_bus(engine: Engine, events: Sequence[Event]) -> None:
             if any(compiled(json.dumps(pattern)).matches(as_json) for pattern in tenant.limits.allowed_events):
                 arrivals.append(Arrival(tenant.name, event))
     receive(engine, arrivals)
+
+
+def receive_one(engine: Engine, arrival: Arrival) -> list[str]:
+    """Starts one event's runs, and returns their ids. A tenant's events that come at once do not race each other."""
+    return together((receive, id(engine), arrival.tenant), arrival, partial(receive, engine))
 
 
 def receive(engine: Engine, arrivals: Sequence[Arrival]) -> list[list[str]]:
@@ -106,7 +119,10 @@ def receive(engine: Engine, arrivals: Sequence[Arrival]) -> list[list[str]]:
     if any(isinstance(result, _Overtaken) for result in results):
         return receive(engine, arrivals)
     run_ids: list[list[str]] = [[] for _ in arrivals]
-    for match, result in zip(matches, results, strict=True):
+    for index, match in enumerate(matches):
+        while isinstance(result := results[index], _MoreToCancel):
+            spared = frozenset(later for later in results[index:] if isinstance(later, str))
+            results[index] = transact(engine, partial(_start, match=match._replace(spared=spared)))
         if isinstance(result, TRANSIENT):
             raise result
         if isinstance(result, Exception):
@@ -153,7 +169,7 @@ def _prefetch(reader: Reader, matches: list[_Match]) -> None:
     reader.fetch(keys)
 
 
-def _deliver(txn: Transaction, match: _Match) -> str | None:
+def _deliver(txn: Transaction, match: _Match) -> str | _MoreToCancel | None:
     """Stores the event, its run and its audit entry in one commit."""
     if match.new:
         if (first := txn.get(StoredEvent, match.stored.key)) is None:
@@ -168,11 +184,19 @@ def _deliver(txn: Transaction, match: _Match) -> str | None:
     return _start(txn, match)
 
 
-def _start(txn: Transaction, match: _Match) -> str | None:
+def _start(txn: Transaction, match: _Match) -> str | _MoreToCancel | None:
     event, identity = match.stored, _run_id(match)
     stored = txn.get(StoredTask, StoredTask.key_of(event.tenant, match.task))
     if stored is None or txn.get(Run, Run.key_of(event.tenant, identity)):
         return identity if stored else None
+    if deferring := delays.spec_if_deferring(stored):
+        if seen := txn.get(Absorbed, Absorbed.key_of(event.tenant, event.id, match.task)):
+            return seen.run_id or None
+        if not delays.cancel_some(txn, event.tenant, deferring, match.event, match.spared):
+            return _MoreToCancel()
+        if not delays.starts_a_run(deferring, match.event):
+            delays.absorb(txn, event, match.task, "")
+            return None
     run = Run(
         id=identity,
         tenant=event.tenant,
@@ -192,7 +216,8 @@ def _start(txn: Transaction, match: _Match) -> str | None:
         return following.join(txn, stored, match.event, event, match.step_of)
     if _debounces(stored) and (absorbed := txn.get(Absorbed, Absorbed.key_of(event.tenant, event.id, match.task))):
         return absorbed.run_id
-    if stored.paused(txn.now):
+    delay = deferring.trigger.delay if deferring and deferring.trigger and not run.step_of else None
+    if stored.paused(txn.now) and not delay:
         return lifecycle.close(txn, run, "skipped", "the task was paused when the event arrived", new=True).id
     task = stored.spec
     run = run.but(params_hash=params_hash(task.params))
@@ -200,6 +225,8 @@ def _start(txn: Transaction, match: _Match) -> str | None:
         run = with_key(run, task, match.event)
     except Invalid as error:
         return lifecycle.close(txn, run, "skipped", f"it has no usable key: {error}", new=True).id
+    if delay:
+        return delays.delay(txn, run, stored, event, delay).id
     if task.trigger and task.trigger.debounce:
         return _debounce(txn, match, run, stored, task.trigger.debounce)
     if not run.internal and not run.step_of:
@@ -237,6 +264,7 @@ def _debounce(txn: Transaction, match: _Match, fresh: Run, stored: StoredTask, d
             # This event was received by that clock too, and was slow to be stored.
             latest_at = max(pending.latest_at, latest_at)
         if latest_at == event.received_at:
+            run = unstarted.remove(txn, run) if run.unstarted and run.turn_key != fresh.turn_key else run
             taken = {
                 name: getattr(fresh, name)
                 for name in ("event", "chain", "upstream", "key_value", "turn_key", "step_of")
@@ -244,6 +272,8 @@ def _debounce(txn: Transaction, match: _Match, fresh: Run, stored: StoredTask, d
             run = run.but(**taken) if run.internal else lifecycle.working_for(run.but(**taken), fresh.as_of)
     else:
         run = fresh
+    if stored.spec.trigger and stored.spec.trigger.cancel_on is not None and not run.unstarted:
+        run = unstarted.add(txn, run)
     fire_at = txn.now + debounce.window
     if debounce.max_wait:
         fire_at = min(fire_at, first_at + debounce.max_wait)
@@ -253,5 +283,5 @@ def _debounce(txn: Transaction, match: _Match, fresh: Run, stored: StoredTask, d
     place = {"tenant": event.tenant, "task": match.task, "run_id": run.id}
     kept_until = fire_at + timedelta(days=1)
     txn.put(Debouncing(**place, group=group, first_at=first_at, latest_at=latest_at, expires_at=kept_until))
-    txn.put(Absorbed(**place, event=event.id, expires_at=event.expires_at))
+    delays.absorb(txn, event, match.task, run.id)
     return run.id

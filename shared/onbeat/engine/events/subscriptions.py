@@ -27,12 +27,28 @@ _ENDS = sorted(FINAL_STATES)
 
 
 def pattern_of(trigger: Trigger | None) -> dict[str, JsonValue] | None:
+    """Returns the pattern of all the events that a trigger acts on, or None if there are none."""
+    starting = starting_pattern(trigger)
+    return {"$or": [starting, trigger.cancel_on]} if trigger and trigger.cancel_on is not None else starting
+
+
+def starting_pattern(trigger: Trigger | None) -> dict[str, JsonValue] | None:
     """Returns the event pattern of an `event` or `after` trigger, and None for any other trigger."""
     if trigger and trigger.after:
         # A join also hears of the other ends, so that its run can say which parent has failed.
         detail: JsonValue = {"task": [*trigger.parents], "state": [*_ENDS] if trigger.joins else ["succeeded"]}
         return {"source": [OWN_SOURCE], "detail-type": ["task.execution.updated"], "detail": detail}
     return trigger.event if trigger else None
+
+
+def check_patterns(trigger: Trigger) -> None:
+    """Raises `Invalid`, with the field, if a pattern of the trigger cannot be used."""
+    for field, pattern in (("event", trigger.event), ("cancel_on", trigger.cancel_on)):
+        if pattern is not None:
+            compile_pattern(pattern, f"trigger.{field}")
+    if trigger.cancel_on is not None:
+        # The two are filed as one, which has the same limits.
+        compile_pattern(pattern_of(trigger), "trigger.cancel_on")
 
 
 @lru_cache(maxsize=4096)

@@ -12,10 +12,13 @@ from typing import NamedTuple
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction, transact_each
-from onbeat.engine.runs import admission, joins, lifecycle, pools, quota_stripes, turns
+from onbeat.engine.execution import demands
+from onbeat.engine.runs import admission, joins, lifecycle, pools, turns
+from onbeat.engine.runs.unstarted import NO_KEY
 from onbeat.model.access import token_hash
+from onbeat.model.delay import Unstarted
 from onbeat.model.errors import Invalid, OnbeatError
-from onbeat.model.pool import CONCURRENCY_QUOTA, RATE_QUOTA, Pool, Turn, Waiter, pool_name, split_pool_name, whole_name
+from onbeat.model.pool import Pool, Turn, Waiter, pool_name, split_pool_name
 from onbeat.model.record import Key
 from onbeat.model.run import MAX_KEPT_ATTEMPTS, Attempt, Lease, Run
 from onbeat.model.task import MAX_AWAITED_TIMEOUT, StoredTask, Task
@@ -24,7 +27,6 @@ from onbeat.ports.timers import Wake
 from onbeat.rules.keys import with_key
 from onbeat.rules.params import params_hash, params_of
 from onbeat.rules.runs import misfire, queueing
-from onbeat.rules.runs.task_stats import latest_run
 from onbeat.rules.schedule.timetable import Timetable
 
 # Accepting work that goes on elsewhere takes one short request.
@@ -99,13 +101,15 @@ def claim(txn: Transaction, wake: Wake, claimant: Claimant) -> ClaimResult:
     pools.turn_of(txn, run.tenant, run.task)
     stored = txn.get(StoredTask, task_key := StoredTask.key_of(run.tenant, run.task))
     tenant = txn.get(Tenant, Tenant.key_of(run.tenant))
-    if stored is None or tenant is None or tenant.deleted_at:
+    if stored is None or tenant is None or tenant.deleted_at or outlived_its_task(run, stored):
         withdraw(txn, run)
         # If the task is made again meanwhile, its planner finds this row in place and relies on it.
         txn.check(task_key)
         return None
     if (due_at := run.next_attempt_at or run.fire_at) > txn.now:
         return TooEarly(due_at)
+    if admission.expire(txn, run):
+        return None
     if run.state == "scheduled" and run.slot and stored.pause and stored.pause.covers(run.fire_at):
         # This is checked before the document is parsed, since the task may be paused because it is broken.
         txn.delete(run.key)
@@ -133,14 +137,13 @@ def claim(txn: Transaction, wake: Wake, claimant: Claimant) -> ClaimResult:
         return None
     if not run.has_turn and not (run := admission.take_turn(txn, run, task)).has_turn:
         return None
-    demands = _demands_if_free(txn, run, task, tenant.limits, claimant.name)
-    if demands is None:
+    if (needed := demands.if_free(txn, run, task, tenant.limits, claimant.name)) is None:
         return None
     if hands_over:
         _await_job_worker(txn, run)
         return ForJobWorker()
     limits = tenant.limits.but(allowed_targets=(f"job:{run.task}",)) if stored.definition else tenant.limits
-    return _start(txn, run, task, limits, demands, wake, claimant.name)
+    return _start(txn, run, task, limits, needed, wake, claimant.name)
 
 
 def _await_job_worker(txn: Transaction, run: Run) -> None:
@@ -152,6 +155,11 @@ def _await_job_worker(txn: Transaction, run: Run) -> None:
     elif run.state != "scheduled" and (stored := txn.get(Run, run.key)) and stored.has_turn:
         return
     lifecycle.save(txn, run.but(state="waiting", reason="waiting for a worker"))
+
+
+def outlived_its_task(run: Run, stored: StoredTask) -> bool:
+    """Whether it is a delayed run of an earlier task of this name, which was deleted."""
+    return (delay := run.pending_delay) is not None and delay.made_at < stored.created_at
 
 
 def withdraw(txn: Transaction, run: Run) -> None:
@@ -166,6 +174,11 @@ def _come_due(txn: Transaction, run: Run, stored: StoredTask) -> Run | None:
     task = stored.spec
     if run.params_hash is None:
         run = run.but(params_hash=params_hash(params_of(run, task)))
+    if delay := run.delay:
+        # A pause or an outage drops no delayed run, even if it makes several of one key come due together.
+        held_up = stored.paused(txn.now) or misfire.is_late(task, run.fire_at, txn.now)
+        run = run if run.step_of else lifecycle.with_deadlines(txn, run, task)
+        return admission.admit(txn, run.but(delay=delay.but(armed=True)), stored, catching_up=held_up)
     if run.slot is None:
         return admission.admit(txn, run, stored)
     timetable = Timetable(stored)
@@ -201,57 +214,12 @@ def closed_flag(txn: Transaction, run: Run) -> str | None:
     return None
 
 
-def _demands_if_free(txn: Transaction, run: Run, task: Task, limits: Limits, worker: str) -> dict[str, int] | None:
-    """Returns the units that the run needs, if all are free. Otherwise it queues or ends the run, and returns None."""
-    demands = queueing.demands(task.mutex, task.resources)
-    quotas = {} if run.internal else queueing.quota_demands(limits)
-    if not demands and not quotas:
-        return {}
-    rank = admission.rank_of(run, task)
-
-    def size_of(name: str) -> float:
-        return queueing.shared_capacity(name, limits)
-
-    rows = {}
-    for name in quotas:
-        size = int(size_of(name))
-        if not (
-            name == RATE_QUOTA and CONCURRENCY_QUOTA in quotas and quota_stripes.counts_beside(txn, run.tenant, size)
-        ):
-            rows[quota_stripes.row_to_take(txn, run.tenant, name, size, worker)] = 1
-    found = queueing.blocked(
-        demands,
-        # A stripe is chosen only if it has room.
-        {name: units for name, units in quotas.items() if name in rows},
-        run.wait.pools if run.wait else (),
-        size_of=size_of,
-        fits=lambda name, units: pools.has_room(txn, pools.load(txn, run.tenant, name), size_of(name), units, rank),
-        is_held_by_fan_out=lambda name: pools.is_held_by_fan_out(txn, run.tenant, name),
-    )
-    if found is None:
-        return demands | rows
-    if isinstance(found, queueing.NeverFits):
-        error = f"the run needs {found.units} of {split_pool_name(found.pool).shown}, which now has {found.size}"
-        lifecycle.close(txn, run.but(error=error), "failed", "it needs more units than the pool has")
-    else:
-        admission.wait_for(txn, run, task, found.queues, demands)
-    return None
-
-
 def _start(
-    txn: Transaction, run: Run, task: Task, limits: Limits, demands: dict[str, int], wake: Wake, owner: str
+    txn: Transaction, run: Run, task: Task, limits: Limits, needed: demands.Demands, wake: Wake, owner: str
 ) -> Claim:
     waited_for = run.wait.pools[-1] if run.wait else None
     run = pools.requeue(txn, run, None)
-    turn = pools.turn_of(txn, run.tenant, run.task)
-    wanted = [pools.load(txn, run.tenant, name) for name in demands]
-    fence = 1 + max(pool.fence for pool in (turn, *wanted))
-    pools.save(txn, turn.but(fence=fence, last_run=latest_run(txn.now, turn.last_run, run.id) or run.id))
-    for pool in wanted:
-        pools.take(txn, pool, run.id, demands[pool.name], fence if pool.kind == "mutex" else None)
-    rated = limits.runs_per_minute is not None and CONCURRENCY_QUOTA in demands
-    if rated and RATE_QUOTA not in map(whole_name, demands):
-        quota_stripes.count_beside(txn, run.tenant)
+    fence = demands.take(txn, run, needed)
     if run.shard and (parent := lifecycle.parent_of(txn, run)) and (plan := parent.open_fan_out) and plan.per_second:
         lifecycle.save(txn, parent.but(fan_out=plan.but(next_start_at=txn.now + plan.time_for(run.shard.items))))
 
@@ -270,7 +238,7 @@ def _start(
         length=task.lease,
         expires_at=txn.now + task.lease,
         timeout_at=txn.now + task.timeout,
-        pools=tuple(name for name in demands if whole_name(name) != RATE_QUOTA),
+        pools=needed.held,
     )
     started = run.but(
         state="running",
@@ -298,6 +266,7 @@ def _prefetch(reader: Reader, wakes: list[Wake]) -> None:
     keys = [StoredTask.key_of(run.tenant, run.task) for run in runs]
     keys += [Waiter.key_of(run.tenant, name, run.wait.rank) for run in runs if run.wait for name in run.wait.pools]
     keys += [Pool.key_of(run.tenant, run.turn) for run in runs if run.turn_key]
+    keys += [Unstarted.key_of(run.tenant, run.task, run.turn_key or NO_KEY) for run in runs if run.unstarted]
     keys += filter(None, map(turns.lone_holder, reader.many(Turn, turn_keys)))
     for tenant in reader.many(Tenant, map(Tenant.key_of, {run.tenant for run in runs})):
         keys += [Pool.key_of(tenant.name, name) for name in queueing.quota_demands(tenant.limits)]
@@ -306,11 +275,11 @@ def _prefetch(reader: Reader, wakes: list[Wake]) -> None:
 
 
 def _locks(reader: Reader, runs: list[Run]) -> Iterator[Key]:
-    for stored in reader.many(StoredTask, {StoredTask.key_of(run.tenant, run.task) for run in runs}):
+    for run in runs:
         # A task that cannot be parsed fails its own step.
         with suppress(OnbeatError):
-            names = queueing.demands(stored.spec.mutex, stored.spec.resources)
-            yield from (Pool.key_of(stored.tenant, name) for name in names)
+            if stored := reader.get(StoredTask, StoredTask.key_of(run.tenant, run.task)):
+                yield from demands.keys_read(run, stored.spec)
 
 
 def _order(reader: Reader, wake: Wake) -> str:

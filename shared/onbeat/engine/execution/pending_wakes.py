@@ -1,12 +1,37 @@
 """The wakes that a worker has been given and has not yet acted on."""
 
 import heapq
+import itertools
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from onbeat.ports.timers import Wake
+
+
+class _Keys:
+    """One tenant's due wakes. Its keys take turns, and the runs with no key count as one."""
+
+    def __init__(self) -> None:
+        self._by_key: OrderedDict[str | None, deque[Wake]] = OrderedDict()
+
+    def __bool__(self) -> bool:
+        return bool(self._by_key)
+
+    @property
+    def first(self) -> Wake:
+        return next(iter(self._by_key.values()))[0]
+
+    def append(self, wake: Wake) -> None:
+        self._by_key.setdefault(wake.key, deque()).append(wake)
+
+    def popleft(self) -> Wake:
+        key, queue = self._by_key.popitem(last=False)
+        wake = queue.popleft()
+        if queue:
+            self._by_key[key] = queue
+        return wake
 
 
 class PendingWakes:
@@ -17,8 +42,9 @@ class PendingWakes:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._future: list[tuple[datetime, str, Wake]] = []
-        self._due: dict[str, deque[Wake]] = {}
+        self._future: list[tuple[datetime, str, int, Wake]] = []
+        self._numbers = itertools.count()
+        self._due: dict[str, _Keys] = {}
         # The runs in `_due`, kept to drop duplicates. While workers are busy, the sweep keeps sending the same wakes.
         self._queued: set[tuple[str, str]] = set()
 
@@ -29,12 +55,12 @@ class PendingWakes:
         """Queues wakes, each to be handed out at its time."""
         with self._lock:
             for wake in wakes:
-                heapq.heappush(self._future, (wake.at, wake.run_id, wake))
+                heapq.heappush(self._future, (wake.at, wake.run_id, next(self._numbers), wake))
 
     def next_at(self, may_start: Callable[[str], bool]) -> datetime | None:
         """Returns the time of the next wake, which may be past. A tenant that may not start a call has none due."""
         with self._lock:
-            due = next((queue[0].at for tenant, queue in self._due.items() if may_start(tenant)), None)
+            due = next((queue.first.at for tenant, queue in self._due.items() if may_start(tenant)), None)
             return due or (self._future[0][0] if self._future else None)
 
     def take(self, now: datetime, most: int, may_start: Callable[[str, int, int], bool]) -> list[Wake]:
@@ -44,10 +70,10 @@ class PendingWakes:
         """
         with self._lock:
             while self._future and self._future[0][0] <= now:
-                wake = heapq.heappop(self._future)[2]
+                wake = heapq.heappop(self._future)[-1]
                 if (wake.tenant, wake.run_id) not in self._queued:
                     self._queued.add((wake.tenant, wake.run_id))
-                    self._due.setdefault(wake.tenant, deque()).append(wake)
+                    self._due.setdefault(wake.tenant, _Keys()).append(wake)
             taken: list[Wake] = []
             counts: dict[str, int] = {}
             refused = {}

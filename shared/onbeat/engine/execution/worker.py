@@ -25,6 +25,7 @@ from onbeat.engine.execution.put_back import PutBack
 from onbeat.engine.runs import pools
 from onbeat.engine.runs.quarantine import quarantine_run
 from onbeat.model.errors import TRANSIENT, Contended, OnbeatError, Unavailable
+from onbeat.model.pool import split_pool_name
 from onbeat.model.run import Run
 from onbeat.model.time import EPOCH, LAST_INSTANT
 from onbeat.ports.targets import Outcome
@@ -171,12 +172,14 @@ class Worker:
             self._act_on(list(zip(wakes, results, strict=True)), now)
 
     def _act_on(self, results: Sequence[tuple[Wake, ClaimResult | Exception]], now: datetime) -> None:
-        jobs, lost = [], []
+        jobs, lost, throttles = [], [], {}
         calls.read_secrets(self._engine, ((each.run, each.task) for _, each in results if isinstance(each, Claim)))
         for wake, result in results:
             if isinstance(result, Claim):
                 self._put_back.won(_task_of(wake))
                 self._launch(result)
+                if (waited := result.run.attempts[-1].waited_for) and split_pool_name(waited).kind == "throttle":
+                    throttles[wake.tenant, waited] = True
             elif isinstance(result, ForJobWorker):
                 jobs.append(wake)
             elif isinstance(result, TooEarly) and result.due_at - now <= MAX_SKEW:
@@ -187,6 +190,8 @@ class Worker:
                 _leave_to_the_sweep(wake, result)
             elif isinstance(result, Exception):
                 quarantine_run(self._engine, wake.tenant, wake.run_id, result)
+        if throttles and self._wakes_waiters:
+            self._wake_waiters(throttles)
         waits = self._put_back.lost(map(_task_of, lost), self._engine.clock.now()) if lost else {}
         for wake in lost:
             if until := waits.get(_task_of(wake)):

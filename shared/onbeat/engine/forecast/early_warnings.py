@@ -3,11 +3,13 @@
 An event's id names its occurrence, and the event is stored only if it is absent. So passes may overlap or repeat.
 """
 
+import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.event_store import BROADCAST, DELIVER, stash_event
@@ -17,12 +19,13 @@ from onbeat.engine.core.transaction import Transaction, raise_first, raise_if_al
 from onbeat.engine.events.own_events import own_event
 from onbeat.engine.forecast import inputs
 from onbeat.engine.forecast.on_request import MAX_TASKS
-from onbeat.engine.tenants.tenants import read_flags, tenants_here
+from onbeat.engine.tenants.tenants import every_tenant, read_flags, tenants_here
+from onbeat.model.delay import DELAY_QUEUE
 from onbeat.model.event import Event, StoredEvent
 from onbeat.model.record import digest
 from onbeat.model.run import Run
 from onbeat.model.tenant import Tenant
-from onbeat.rules.forecast.conflicts import find_conflicts
+from onbeat.rules.forecast.conflicts import find_conflicts, kind_of
 from onbeat.rules.forecast.notice import notice
 from onbeat.rules.forecast.odds import Risk, find_risks
 from onbeat.rules.forecast.remedies import Remedy, find_remedies
@@ -45,6 +48,7 @@ MAX_DRAWS = 120
 RUNS_FOR_DRAWS = 60_000
 ALLOWANCE = Allowance(runs=100_000, rapid_runs=10_000)
 MAX_EVENTS_PER_PASS = 200
+MAX_DELAYED_RUNS = 2000
 
 # A suggestion is sought among the runs of this period, with every run taking one standard deviation longer than usual.
 ADVICE_AHEAD = timedelta(minutes=80)
@@ -80,13 +84,25 @@ class _Announcer:
         self._until = to_millis(now + LOOKAHEAD) // MINUTE * MINUTE + MINUTE - 1
         self._due: dict[timedelta, dict[str, list[str]]] = {}
 
+    @cached_property
+    def _delaying(self) -> Container[str]:
+        """The tenants that may have delayed runs due soon, which spares the others a read."""
+        keys = list(itertools.islice(self._engine.store.due(DELAY_QUEUE, self._now + LOOKAHEAD), MAX_DELAYED_RUNS))
+        if len(keys) == MAX_DELAYED_RUNS:
+            return {tenant.name for tenant in every_tenant(self._engine)}
+        return {key.partition.split("#")[1] for key in keys}
+
     def announce(self, tenant: Tenant) -> None:
         # An open join costs nothing until a parent's run is due, and the join's row then says what it has.
         runs = inputs.open_runs(self._engine, tenant.name, joining=False)
+        if tenant.name in self._delaying:
+            runs += inputs.delayed_runs(self._engine, tenant.name, self._now + LOOKAHEAD, most=MAX_DELAYED_RUNS)
         scene = self._scene(tenant, runs, LOOKAHEAD + MARGIN, ALLOWANCE)
         occurrences: dict[str, list[Risk]] = defaultdict(list)
         for risk in find_risks(scene, MAX_DRAWS, RUNS_FOR_DRAWS):
-            if risk.chance >= LEAST_CHANCE:
+            # Waiting is what a throttle is for, so that is worth a warning only if it costs something.
+            harmless = kind_of(risk.pool) == "throttle" and risk.outcome == "runs" and not risk.breaches
+            if risk.chance >= LEAST_CHANCE and not harmless:
                 occurrences[_identity(tenant.name, risk)].append(risk)
         ready = [
             identity

@@ -8,42 +8,56 @@ from datetime import datetime, timedelta
 
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
-from onbeat.engine.core.reader import PAGE, Reader, batches
+from onbeat.engine.core.reader import LAST, PAGE, Reader, batches
 from onbeat.engine.core.task_stats import stats_of_each
 from onbeat.engine.events.followers import Followers
 from onbeat.engine.runs import quota_stripes
 from onbeat.model.errors import Damaged
 from onbeat.model.event import MAX_CHAIN
+from onbeat.model.names import KEY_MARK
 from onbeat.model.pipeline import JoinState
-from onbeat.model.pool import whole_name
-from onbeat.model.record import stamp
-from onbeat.model.run import Run, joining_list, run_lists, run_partition
+from onbeat.model.pool import Pool, Throttle, whole_name
+from onbeat.model.record import Key, stamp
+from onbeat.model.run import Run, instant_in, is_slot, joining_list, later_list, run_lists, run_partition
 from onbeat.model.task import INTERNAL_PREFIX, PLAN_QUEUE, Cursor, StoredTask
 from onbeat.model.tenant import TaskCount
+from onbeat.model.throttle import NamedThrottle
+from onbeat.ports.store import Span
 from onbeat.rules.forecast.profile import Profile, profile_of
 from onbeat.rules.forecast.scene import Arrived, Ongoing, Scene
+from onbeat.rules.keys import keyed_mutex
 from onbeat.rules.schedule.cron.zone import NEVER, to_datetime, to_millis
 
 # This many runs of each state are read, oldest first.
 MAX_OPEN_RUNS = 20_000
+# The same for delayed runs that have no timer yet, soonest first.
+MAX_DELAYED_RUNS = 10_000
 
 
 def profiles_of(engine: Engine, tasks: Iterable[StoredTask]) -> dict[str, Profile]:
     """Returns the tasks' profiles by name. An unreadable task is left out, because pre-flight will pause it."""
     profiles = {}
     for batch in batches(tasks, PAGE):
-        known = stats_of_each(Reader(engine.store), [(task.tenant, task.name) for task in batch])
+        reader = Reader(engine.store)
+        known = stats_of_each(reader, [(task.tenant, task.name) for task in batch])
         learned = {stats.task: stats.durations for stats in known}
+        shared = {
+            task.name: NamedThrottle.key_of(task.tenant, name)
+            for task in batch
+            if isinstance(name := task.document.get("throttle"), str)
+        }
+        rates = {each.key: each.rate for each in reader.many(NamedThrottle, set(shared.values()))}
         for task in batch:
             try:
-                profiles[task.name] = profile_of(task, learned.get(task.name, ()))
+                rate = rates.get(shared[task.name]) if task.name in shared else None
+                profiles[task.name] = profile_of(task, learned.get(task.name, ()), rate)
             except Damaged as error:
                 log("forecast.unreadable", logging.WARNING, tenant=task.tenant, task=task.name, error=str(error))
     return profiles
 
 
 def task_count(reader: Reader, tenant: str) -> int:
-    """Returns the number of tasks that count towards the tenant's `max_tasks`."""
+    """Returns the number of tasks that the tenant has registered."""
     return (reader.get(TaskCount, TaskCount.key_of(tenant)) or TaskCount(tenant=tenant)).tasks
 
 
@@ -59,8 +73,20 @@ def open_runs(
     ]
     keys = list(dict.fromkeys(entry.key for name in lists for entry in engine.store.listed(name, limit=most)))
     ahead = stamp(engine.clock.now() + timedelta(seconds=1))
-    first_ahead = {key.partition: key for key in reversed(keys) if key.sort > ahead}
-    keys = [key for key in keys if key.sort <= ahead or first_ahead[key.partition] == key]
+    first_ahead = {key.partition: key for key in reversed(keys) if key.sort > ahead and is_slot(key.sort)}
+    keys = [key for key in keys if key.sort <= ahead or not is_slot(key.sort) or first_ahead[key.partition] == key]
+    return _read(engine, tenant, keys, only)
+
+
+def delayed_runs(
+    engine: Engine, tenant: str, until: datetime, only: Collection[str] | None = None, most: int = MAX_DELAYED_RUNS
+) -> list[Run]:
+    """Returns the soonest delayed runs that are due by `until`, of those that `open_runs` leaves out."""
+    listed = engine.store.listed(later_list(tenant), Span(high=stamp(until) + LAST), limit=most)
+    return [run for run in _read(engine, tenant, [entry.key for entry in listed], only) if run.is_later]
+
+
+def _read(engine: Engine, tenant: str, keys: list[Key], only: Collection[str] | None) -> list[Run]:
     if only is not None and keys:
         partitions = {run_partition(tenant, name) for name in only}
         keys = [key for key in keys if key.partition in partitions]
@@ -102,6 +128,7 @@ def under_way(engine: Engine, tenant: str, scene: Scene, runs: Sequence[Run]) ->
         firings={**scene.firings, **{name: [] for name in gone}},
         ongoing=[run for run in ongoing if run],
         arrived=_arrived(engine, tenant, scene, runs),
+        recent=_recent_starts(engine, tenant, profiles, runs),
         starts=_starts_this_minute(engine, tenant) if limited else 0,
     )
 
@@ -117,19 +144,25 @@ def _ongoing(run: Run, profiles: Mapping[str, Profile], scene: Scene) -> Ongoing
     origin, has_turn = to_millis(run.as_of), run.has_turn and not run.shard
     known = Ongoing(run.task, "waiting", origin, fire_at, fire_at, None, has_turn, bool(run.attempt), (), run.chain)
     known = known._replace(id=run.id, excused=run.step_of is not None or run.triggered_by == "backfill")
+    # A follower without `key` shows its parent's key, but takes its turns as a run with none does.
+    known = known._replace(key=run.key_value if run.turn_key else None, delayed=run.pending_delay is not None)
     if run.awaits_parents or (run.state == "scheduled" and run.slot and profiles[run.task].join):
         # Without a slot, the prediction makes it when its last parent ends.
         return known._replace(state="joining") if run.slot and profiles[run.task].join else None
     if run.lease:
         since, until = to_millis(run.attempts[-1].started_at), to_millis(run.lease.timeout_at)
-        holds, fanned_out = tuple(map(whole_name, run.lease.pools)), run.open_fan_out is not None
+        written = {keyed_mutex(name, run.key_value): name for name in profiles[run.task].demands if KEY_MARK in name}
+        holds = tuple(written.get(name, name) for name in map(whole_name, run.lease.pools))
+        fanned_out = run.open_fan_out is not None
         return known._replace(state="running", since=since, until=until, holds=holds, fanned_out=fanned_out)
     ready_at = max(to_millis(run.next_attempt_at or run.fire_at), scene.now)
     if ready_at in pause and not run.forced:
         ready_at = pause.stop
     if ready_at >= scene.edge:
         return None
-    gives_up_at = to_millis(run.wait.until) if run.wait and run.wait.until else None
+    last_chance = run.wait.until if run.wait else run.start_before
+    gives_up_at = to_millis(last_chance) if last_chance else None
+    known = known._replace(ranked_at=to_millis(instant_in(run.wait.rank))) if run.wait and run.wait.counted else known
     return known._replace(state="coming" if run.state == "scheduled" else "waiting", since=ready_at, until=gives_up_at)
 
 
@@ -153,6 +186,29 @@ def _arrived(engine: Engine, tenant: str, scene: Scene, runs: Sequence[Run]) -> 
         origin = min((to_millis(end.as_of) for end in ends.values()), default=NEVER)
         arrived[state.task, groups[state.key]] = Arrived(frozenset(ends), origin, waiting.get(state.run_id or ""))
     return arrived
+
+
+def _recent_starts(
+    engine: Engine, tenant: str, profiles: Mapping[str, Profile], runs: Sequence[Run]
+) -> dict[tuple[str, str | None], list[tuple[int, int]]]:
+    """Reads the shared throttles, and those of the keys that wait for theirs."""
+    places: dict[str, tuple[str, str | None]] = {
+        p.pool: (p.pool, None) for each in profiles.values() if (p := each.throttle)
+    }
+    for run in runs:
+        if (
+            run.wait
+            and run.wait.blocker.kind == "throttle"
+            and run.task in profiles
+            and (pace := profiles[run.task].throttle)
+        ):
+            places.setdefault(run.wait.pools[-1], (pace.pool, run.key_value))
+    found, now = Reader(engine.store).many(Pool, (Pool.key_of(tenant, name) for name in places)), engine.clock.now()
+    return {
+        places[pool.name]: [(to_millis(at), starts) for at, starts in pool.frees(now)]
+        for pool in found
+        if isinstance(pool, Throttle)
+    }
 
 
 def _starts_this_minute(engine: Engine, tenant: str) -> int:

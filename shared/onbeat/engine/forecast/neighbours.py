@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.model.errors import Damaged, NewerFormat
+from onbeat.model.pool import pool_name
 from onbeat.model.task import StoredTask, task_partition
 from onbeat.ports.store import Span, Store
 from onbeat.rules.forecast.profile import demands_in
@@ -128,9 +129,10 @@ def _read_next_page(store: Store, tenant: str, cache: _LinkCache, now: datetime)
 
 
 def _links(document: Mapping[str, Any]) -> tuple[str, ...]:
-    """Returns the names of the task's mutexes and pools, and of the tasks that it runs after."""
+    """Returns the names of the task's mutexes, pools and named throttle, and of the tasks that it runs after."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):
-        return (*demands_in(document), *_parents(document))
+        shared = [pool_name("throttle", name)] if isinstance(name := document.get("throttle"), str) else []
+        return (*demands_in(document), *shared, *_parents(document))
     return ()
 
 

@@ -114,14 +114,18 @@ def _foresee(engine: Engine, tenant: str, proposals: Sequence[Proposal], now: da
 
 
 def _may_matter(profile: Profile) -> bool:
-    return bool(profile.demands) or profile.duration.basis != "assumed" or profile.finish_by is not None
+    return (
+        bool(profile.demands or profile.throttle)
+        or profile.duration.basis != "assumed"
+        or profile.finish_by is not None
+    )
 
 
 def _may_conflict(proposal: Proposal) -> bool:
     """Whether the proposal needs a forecast, decided without a read. Only an existing task has a measured duration."""
     task = proposal.task
     timed = task.expected_duration or proposal.current or task.sla.finish_by is not None
-    return bool(task.trigger and (task.mutex or task.resources or timed))
+    return bool(task.trigger and (task.mutex or task.resources or task.throttle or timed))
 
 
 def _draft(proposal: Proposal, tenant: str, now: datetime) -> StoredTask:
@@ -140,7 +144,9 @@ def _others(
     # A quota links every task, but is unlikely to be used up by fewer tasks than it has units.
     if quotas and min(quotas) < count + len(drafts) and count <= MAX_NEIGHBOURS:
         return neighbours.Neighbours(list(every_task(engine, tenant)), partial=False)
-    if not any(profile.demands or profile.parents for profile in judged) and not _are_followed(engine, tenant, judged):
+    if not any(profile.demands or profile.throttle or profile.parents for profile in judged) and not _are_followed(
+        engine, tenant, judged
+    ):
         return neighbours.Neighbours([], partial=False)
     found = neighbours.neighbours(engine, tenant, drafts, MAX_NEIGHBOURS)
     neighbours.remember(engine, tenant, drafts)

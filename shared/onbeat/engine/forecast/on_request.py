@@ -66,7 +66,8 @@ def forecast(engine: Engine, tenant: str, length: timedelta, wanted: Callable[[S
     """Forecasts the coming `length` of time. Every task is simulated, and `wanted` chooses which are reported."""
     now, reader = engine.clock.now(), Reader(engine.store)
     limits = require_tenant(reader, tenant).limits
-    runs, chosen = inputs.open_runs(engine, tenant), set()
+    delayed = inputs.delayed_runs(engine, tenant, now + length)
+    runs, chosen = [*inputs.open_runs(engine, tenant), *delayed], set()
 
     def noted(tasks: Iterable[StoredTask]) -> Iterator[StoredTask]:
         for task in tasks:
@@ -97,6 +98,11 @@ def forecast(engine: Engine, tenant: str, length: timedelta, wanted: Callable[[S
     reports = merged(reports, deadline_conflicts(scene, missed[:MAX_CONFLICTS], effort))
     names = sorted(chosen & profiles.keys())
     notes = list(_notes(scene, names))
+    if len(delayed) >= inputs.MAX_DELAYED_RUNS:
+        end = instant(to_millis(delayed[-1].fire_at))
+        notes.append(
+            f"Delayed runs are too many to follow. Those after the first {len(delayed)}, from {end}, are left out."
+        )
     if "dispatch" in read_flags(engine).off:
         notes.append("The flag dispatch is off, so no run starts. The forecast is for when it is on.")
     return Forecast(scene, prediction, names, reports, len(conflicts) + len(missed), notes)
@@ -128,12 +134,12 @@ def _notes(scene: Scene, names: Sequence[str]) -> Iterator[str]:
         end = min((scene.firings[name] or [(scene.now, 0)])[-1][0] for name in scene.cut_short)
         yield f"Runs of {named(scene.cut_short)} are too many to follow, and are left out after {instant(end)}."
     profiles = [scene.profiles[name] for name in names]
-    sharing = [profile for profile in profiles if profile.demands]
+    sharing = [profile for profile in profiles if profile.demands or profile.throttle]
     timed = [p for p in profiles if p.demands or p.name in scene.bound_by_deadlines]
     if unknown := [p.name for p in timed if p.duration.basis == "assumed" and scene.root_of(p.name)]:
         yield f"With no history or expected_duration, runs of {named(unknown)} are taken to last 1 second."
     if unforeseen := [profile.name for profile in sharing if not scene.root_of(profile.name)]:
-        yield f"Runs of {named(unforeseen)} take a mutex or pool, but no schedule in this period predicts them."
+        yield f"Runs of {named(unforeseen)} take a mutex, pool or throttle, but no schedule here predicts them."
     known = [profile for profile in profiles if profile.duration.basis != "assumed"]
     if too_long := [profile.name for profile in known if profile.duration.usual > profile.timeout]:
         yield f"Runs of {named(too_long)} are expected to outlast their timeout. The forecast lets them finish."

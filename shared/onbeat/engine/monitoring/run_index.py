@@ -9,7 +9,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import LAST, walk_list
 from onbeat.engine.tasks.webhooks import delivery_partitions
 from onbeat.model.record import Key, stamp
-from onbeat.model.run import State, instant_in, run_list, run_lists
+from onbeat.model.run import State, instant_in, later_list, run_list, run_lists
 from onbeat.ports.store import Span
 
 
@@ -36,7 +36,7 @@ class RunIndex:
 
     def between(self, since: datetime, until: datetime) -> Iterator[tuple[Key, str]]:
         """Yields each run's key with the name of its list, newest first, including webhook deliveries."""
-        names = run_lists(self._tenant)
+        names = [name for name in run_lists(self._tenant) if name != later_list(self._tenant)]
         span = newest_first(since, until)
         lists = [zip(walk_list(self._store, name, span), itertools.repeat(name)) for name in names]
         merged = heapq.merge(*lists, key=lambda entry: entry[0].sort, reverse=True)

@@ -100,10 +100,10 @@ def act_on_each(
 
 
 def _is_for_retry(run: Run, wanted: RunFilter) -> bool:
-    """Whether a bulk retry includes the run. It never includes a stretch of missed slots.
+    """Whether a bulk retry includes the run. It never includes missed slots that share a row, or a called-off run.
 
     Retrying a parent that failed after starting its shards would run them all again, so such a parent is included only
     if the filter names its task.
     """
     for_its_shards = run.state == "failed" and run.fan_out and run.fan_out.launched
-    return run.slots == 1 and not (for_its_shards and wanted.task is None)
+    return run.slots == 1 and not run.called_off and not (for_its_shards and wanted.task is None)

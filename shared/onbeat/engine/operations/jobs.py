@@ -2,7 +2,9 @@
 
 import heapq
 import logging
+import secrets
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
 from pydantic import JsonValue
 
@@ -12,10 +14,10 @@ from onbeat.engine.core.log import log
 from onbeat.engine.core.paging import Page, page_of
 from onbeat.engine.core.reader import Reader, past, walk, walk_list
 from onbeat.engine.core.transaction import raise_first, transact
-from onbeat.engine.operations import run_commands
+from onbeat.engine.operations import delayed_runs, run_commands
 from onbeat.engine.runs.quarantine import SYSTEM
-from onbeat.engine.runs.queries import RunFilter
-from onbeat.engine.tasks import register, validation
+from onbeat.engine.runs.queries import RunFilter, span_of_task
+from onbeat.engine.tasks import register, throttles, validation
 from onbeat.engine.tenants.tenants import every_tenant, require_tenant
 from onbeat.model.access import Actor
 from onbeat.model.document import Document, validate
@@ -25,6 +27,7 @@ from onbeat.model.run import Run, run_partition
 from onbeat.model.task import Params, StoredTask, definition_list
 from onbeat.ports.store import Span
 from onbeat.rules.defaults import resolve_task
+from onbeat.rules.keys import key_in
 
 
 def sync_all(engine: Engine) -> None:
@@ -43,11 +46,13 @@ def sync(engine: Engine, tenant: str) -> None:
     # These errors raise an alert and do not stop startup. They depend on the tenant, such as a pool that it lacks, and
     # can be fixed only through a running server.
     faults: dict[str, Exception] = {}
-    proposals, limits = [], require_tenant(Reader(engine.store), tenant).limits
+    reader = Reader(engine.store)
+    proposals, limits = [], require_tenant(reader, tenant).limits
     for job in wanted:
         try:
             task = resolve_task(job.document, limits.defaults, engine.settings.sla_classes)
             validation.check_resources(task, limits)
+            throttles.check_throttle(reader, tenant, task)
             proposals.append(validation.Proposal(task, validation.document_of(task), None, []))
         except Invalid as error:
             faults[job.kind] = error
@@ -96,12 +101,30 @@ def trigger(
     params: dict[str, JsonValue],
     *,
     force: bool = False,
+    key: str | None = None,
+    as_of: datetime | None = None,
     origin: run_commands.Origin | None = None,
 ) -> Run:
     """Checks that the job exists and that the params are valid, then creates a manual run of it."""
     require_definition(engine, actor.tenant, kind)
     checked = validate(_Given, {"params": params}).params
-    return run_commands.trigger(engine, actor, kind, checked, force=force, origin=origin)
+    return run_commands.trigger(engine, actor, kind, checked, force=force, key=key, as_of=as_of, origin=origin)
+
+
+def delay(
+    engine: Engine,
+    actor: Actor,
+    kind: str,
+    params: dict[str, JsonValue],
+    key: str | None,
+    at: datetime,
+    expires_after: timedelta | None,
+) -> Run:
+    """Puts a delayed run of a job. Without a key, from the caller or from the job's `key`, it replaces none."""
+    task, checked = require_definition(engine, actor.tenant, kind).spec, validate(_Given, {"params": params}).params
+    key = key or (task.key and key_in(task.key, task.params | checked, None)) or secrets.token_hex(8)
+    put = delayed_runs.Put(actor, key, at, checked, expires_after)
+    return raise_first(delayed_runs.put_each(engine, actor.tenant, kind, [put]))[0].run
 
 
 class _Given(Document):
@@ -112,7 +135,7 @@ def list_runs(
     engine: Engine, tenant: str, kinds: list[str], wanted: RunFilter, limit: int, after: str | None
 ) -> Page[Run]:
     """Returns a page of the runs of all these jobs, newest first."""
-    span: Span = past(wanted.span, after)
+    span: Span = past(span_of_task(engine, tenant, wanted), after)
     each: list[Iterator[Run]] = [walk(engine.store, Run, run_partition(tenant, k), span, page=limit + 1) for k in kinds]
     runs = heapq.merge(*each, key=lambda run: run.id, reverse=True)
     return page_of(((run.id, run if wanted.keeps(run) else None) for run in runs if run.id != after), limit)

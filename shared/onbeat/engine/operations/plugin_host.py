@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
@@ -15,7 +15,7 @@ from onbeat.engine.core.event_store import BROADCAST, DELIVER, stash_event
 from onbeat.engine.core.reader import Reader, is_empty, past
 from onbeat.engine.core.transaction import Transaction, raise_first, transact, transact_each
 from onbeat.engine.execution.calls import stored_secret_values
-from onbeat.engine.operations import jobs, run_commands
+from onbeat.engine.operations import delayed_runs, jobs, run_commands
 from onbeat.engine.runs import fan_out, lifecycle, queries, run_logs
 from onbeat.engine.tenants import uploads
 from onbeat.engine.tenants.tenants import require_tenant
@@ -173,16 +173,31 @@ class EngineHost:
         detail = scrub(detail, self._secrets)
         transact(self._engine, lambda txn: audit.record(txn, self._actor, action, subject, **redact(detail)))
 
-    def trigger(self, kind: str, params: dict[str, JsonValue]) -> Run | Refusal:
+    def trigger(self, kind: str, params: dict[str, JsonValue], key: str | None) -> Run | Refusal:
         """Starts a run of a job. Returns a `Refusal` if the job is paused or already running."""
         if self._call:
             transact(self._engine, self._owned)
         # A request has one origin, which can name only one run.
         origin, self._origin = self._origin, None
         try:
-            return jobs.trigger(self._engine, self._actor, kind, params, origin=origin)
+            return jobs.trigger(self._engine, self._actor, kind, params, key=key, origin=origin)
         except (Conflict, Paused) as error:
             return Refusal("paused" if isinstance(error, Paused) else "already_running", str(error))
+
+    def delay(
+        self, kind: str, params: dict[str, JsonValue], key: str | None, at: datetime, expires_after: timedelta | None
+    ) -> Run:
+        """Puts a delayed run of a job, in place of the key's pending one."""
+        if self._call:
+            transact(self._engine, self._owned)
+        return _shown(jobs.delay(self._engine, self._actor, kind, params, key, at, expires_after))
+
+    def cancel_delayed(self, kind: str, key: str) -> bool:
+        """Cancels the key's pending runs of a job. Returns False if it has none."""
+        if self._call:
+            transact(self._engine, self._owned)
+        jobs.require_definition(self._engine, self._tenant, kind)
+        return bool(delayed_runs.change_all(self._engine, self._actor, kind, (), [key])[1])
 
     def get_run(self, run_id: str) -> Run | None:
         """Returns one of the tenant's runs with its params redacted, or None if it does not exist."""

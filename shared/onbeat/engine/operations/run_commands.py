@@ -23,7 +23,7 @@ from onbeat.model.target import JobTarget
 from onbeat.model.task import StoredTask
 from onbeat.model.time import format_instant, format_optional
 from onbeat.ports.timers import Wake
-from onbeat.rules.keys import with_key
+from onbeat.rules.keys import keyed, with_key
 from onbeat.rules.params import params_hash, params_of
 from onbeat.rules.schedule.timetable import MOMENT, Timetable
 
@@ -48,12 +48,14 @@ def trigger(
     *,
     force: bool = False,
     as_of: datetime | None = None,
+    key: str | None = None,
     queue: bool = False,
     origin: Origin | None = None,
 ) -> Run:
     """Creates a manual run of a task. `force` runs it even if the task is paused.
 
-    With `queue`, it waits for a run that is in progress, whatever the overlap policy.
+    With `queue`, it waits for a run that is in progress, whatever the overlap policy. `key` replaces the one that
+    the task's own `key` leads to.
 
     Overlap is decided in the commit that creates the run, so under `skip` only one of several simultaneous triggers
     succeeds. The others raise `Conflict`.
@@ -79,10 +81,11 @@ def trigger(
             forced=force,
         )
         run = run.but(params_hash=params_hash(params_of(run, stored.spec)))
-        run = with_key(lifecycle.working_for(run, as_of or at), stored.spec)
+        run = lifecycle.working_for(with_key(run, stored.spec) if key is None else keyed(run, key), as_of or at)
         run = lifecycle.with_deadlines(txn, run, stored.spec)
         run = admission.submit(txn, run, stored, _at_once(txn, run), catching_up=queue)
-        if run.final:
+        # Beyond max_queued, the skip is recorded.
+        if run.final and run.dropped_for != run.turn:
             raise _AlreadyRunning(run)
         audit.record(txn, actor, "task.trigger", name, run_id=run.id, force=force or None, as_of=format_optional(as_of))
         return run

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from onbeat.engine.core.context import Engine
-from onbeat.engine.core.reader import LAST, Reader, pages, walk
+from onbeat.engine.core.reader import LAST, Reader, pages, past, walk
 from onbeat.engine.events.followers import Followers
 from onbeat.model.pipeline import RunAtInstant, instant_partition
 from onbeat.model.record import stamp
@@ -31,7 +31,9 @@ def newest_first(
     span = Span(stamp(first) if first else None, stamp(last) + LAST if last else None, descending=True)
 
     def by_id() -> Iterator[tuple[datetime, Run | None]]:
-        for run in walk(engine.store, Run, run_partition(tenant, task), span, page=page):
+        # Only delayed runs lie further ahead, perhaps in their millions.
+        near = past(span, stamp(engine.clock.now() + engine.settings.reach) + LAST)
+        for run in walk(engine.store, Run, run_partition(tenant, task), near, page=page):
             yield instant_in(run.id), None if run.works_for else run
 
     def filed() -> Iterator[tuple[datetime, Run | None]]:

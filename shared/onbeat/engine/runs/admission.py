@@ -2,24 +2,42 @@
 
 import math
 from datetime import datetime, timedelta
+from typing import cast
 
 from onbeat.engine.core.transaction import Transaction
-from onbeat.engine.runs import lifecycle, pools, turns
-from onbeat.model.pool import Pool, Waiter, split_pool_name
+from onbeat.engine.runs import lifecycle, pools, turns, unstarted
+from onbeat.model.pool import Pool, Turn, Waiter, split_pool_name
 from onbeat.model.run import Run, Wait
 from onbeat.model.task import StoredTask, Task
 from onbeat.model.time import format_duration
 from onbeat.ports.timers import Wake
 from onbeat.rules.runs.overlap import Action, settle_overlap
-from onbeat.rules.runs.queueing import rank
+from onbeat.rules.runs.queueing import rank, ranked_at
 
 # How many runs in progress a new run examines or replaces. This keeps the commit within its limit.
 MAX_RIVALS = 3
 
 
 def rank_of(run: Run, task: Task) -> str:
-    """Returns the key that orders the run in queues. A waiting run keeps the rank that it already has."""
+    """Returns the key that orders the run in queues, as if no other run of its key were waiting."""
     return run.wait.rank if run.wait else rank(task.priority, run.fire_at, run.id)
+
+
+def fair_rank(txn: Transaction, run: Run, task: Task) -> str:
+    """Returns the key that orders the run in queues. A waiting run keeps the rank that it already has."""
+    return run.wait.rank if run.wait else rank(task.priority, _ranked_at(txn, run, task), run.id)
+
+
+def _ranked_at(txn: Transaction, run: Run, task: Task) -> datetime:
+    if not run.turn_key or not _joins_backlog(run, task):
+        return run.fire_at
+    turn = cast(Turn, pools.load(txn, run.tenant, run.turn))
+    return ranked_at(run.fire_at, turn.backlog, turn.ranked_to)
+
+
+def _joins_backlog(run: Run, task: Task) -> bool:
+    """Whether it would wait behind the other runs of its key. One that has begun, or that they wait for, is ahead."""
+    return not (run.attempt or run.refusals or run.shard or (run.has_turn and task.turns))
 
 
 def admit(txn: Transaction, run: Run, stored: StoredTask, *, catching_up: bool = False, new: bool = False) -> Run:
@@ -31,6 +49,8 @@ def admit(txn: Transaction, run: Run, stored: StoredTask, *, catching_up: bool =
     run = run.but(job=True) if task.is_job else run
     if run.shard:
         return take_turn(txn, run, task)
+    if task.trigger and task.trigger.cancel_on is not None and not run.unstarted:
+        run = unstarted.add(txn, run)
     turns.tidied(txn, run.tenant, run.turn)
     # A run that is catching up queues whoever is ahead of it.
     rivals = [] if catching_up else _rivals(txn, run, task)
@@ -77,7 +97,7 @@ def submit(txn: Transaction, run: Run, stored: StoredTask, wake: Wake, *, catchi
     run = admit(txn, run.but(state="waiting"), stored, catching_up=catching_up, new=new)
     if not run.has_turn:
         return run
-    txn.wake(wake)
+    txn.wake(wake._replace(key=run.turn_key))
     return lifecycle.save(txn, run.but(reason="waiting for a worker"), new=new)
 
 
@@ -92,27 +112,54 @@ def wait_for(
 ) -> Run:
     """Puts the run in the queues of these pools, and saves it.
 
-    The last pool is the one that blocks it now. With a `max_wait` of zero the run is skipped instead, unless a gate
-    blocks it.
+    The last pool is the one that blocks it now. With a `max_wait` of zero, or beyond `max_queued`, the run is skipped
+    instead, unless a gate blocks it or it is delayed.
     """
     blocker = pools.load(txn, run.tenant, names[-1])
-    held = split_pool_name(blocker.name).is_gate
-    if not held and task.max_wait == timedelta(0):
+    held, delay = split_pool_name(blocker.name).is_gate, run.pending_delay
+    if not held and not delay and task.max_wait == timedelta(0):
         reason = pools.describe_wait(txn, blocker, "would have waited")
         return lifecycle.close(txn, _dropped(run, blocker.name), "skipped", f"{reason} (max_wait: 0s)", new=new)
     if run.wait and run.wait.pools == names:
         return pools.requeue(txn, run, run.wait, units)
+    if not held and not run.wait and _queue_is_full(txn, run, task):
+        whose = "the task" if run.key_value is None or not run.turn_key else "its key"
+        reason = f"{task.max_queued} runs of {whose} were waiting already (max_queued)"
+        return lifecycle.close(txn, run.but(dropped_for=run.turn), "skipped", reason, new=new)
     going_on = run.wait if run.wait and run.wait.until else None
     since = going_on.since if going_on else txn.now
-    wait = Wait(since=since, until=None if held else since + task.max_wait, rank=rank_of(run, task), pools=names)
+    until = delay.until if delay else None if held else since + task.max_wait
+    counted = run.wait.counted if run.wait else bool(run.turn_key) or task.max_queued is not None
+    wait = Wait(since=since, until=until, rank=fair_rank(txn, run, task), pools=names, counted=counted)
+    if run.turn_key and not run.wait:
+        turn, at = cast(Turn, pools.load(txn, run.tenant, run.turn)), _ranked_at(txn, run, task)
+        txn.put(turn.but(ranked_to=max(at, turn.ranked_to or at)))
     run = pools.requeue(txn, run, wait, units)
     state = "retrying" if held and run.state == "retrying" else "waiting"
     reason = pools.describe_wait(txn, pools.load(txn, run.tenant, blocker.name))
     return lifecycle.save(txn, run.but(state=state, reason=reason), new=new)
 
 
+def _queue_is_full(txn: Transaction, run: Run, task: Task) -> bool:
+    asked_for = run.delay or run.generation > 1 or run.step_of or run.triggered_by == "backfill"
+    if task.max_queued is None or asked_for or not _joins_backlog(run, task):
+        return False
+    return pools.load(txn, run.tenant, run.turn).queued >= task.max_queued
+
+
+def expire(txn: Transaction, run: Run) -> bool:
+    """Records a delayed run as missed if it has not started within `expires_after`. Returns whether it did so."""
+    if not (delay := run.pending_delay) or delay.until is None or txn.now < delay.until:
+        return False
+    reason = f"it had not started {format_duration(delay.until - run.fire_at)} after it was due (expires_after)"
+    lifecycle.close(txn, run, "missed", reason)
+    return True
+
+
 def give_up_waiting(txn: Transaction, run: Run) -> bool:
     """Records the run as missed if it has waited for `max_wait`. Returns whether it did so."""
+    if run.pending_delay:
+        return expire(txn, run)
     if not run.wait or not run.wait.until or txn.now < run.wait.until:
         return False
     reason = pools.describe_wait(txn, pools.load(txn, run.tenant, run.wait.pools[-1]))
@@ -138,7 +185,7 @@ def _turn_is_free(txn: Transaction, run: Run, task: Task, turn: Pool) -> bool:
     # Under skip and replace a new run never passes a queue of caught-up runs, whatever its rank.
     if turn.waiting and run.wait is None and task.overlap in ("skip", "replace"):
         return False
-    return pools.has_room(txn, turn, task.turns or math.inf, 1, rank_of(run, task))
+    return pools.has_room(txn, turn, task.turns or math.inf, 1, fair_rank(txn, run, task))
 
 
 def _rivals(txn: Transaction, run: Run, task: Task) -> list[Run]:

@@ -7,15 +7,16 @@ from pydantic import JsonValue
 
 from onbeat.engine.core.log import log_run
 from onbeat.engine.core.transaction import Transaction
-from onbeat.engine.runs import pools, turns
+from onbeat.engine.runs import pools, turns, unstarted
 from onbeat.model.errors import Damaged
 from onbeat.model.event import StoredEvent
 from onbeat.model.pipeline import Deadline, RunAtInstant
-from onbeat.model.run import MAX_KEPT_GENERATIONS, Ending, Generation, Refusals, Run, State, Stopping, instant_in
+from onbeat.model.run import MAX_KEPT_GENERATIONS, Cause, Ending, Generation, Refusals, Run, State, Stopping, instant_in
 from onbeat.model.task import StoredTask, Task
 from onbeat.model.time import format_duration, format_instant
 from onbeat.ports.blobs import input_lifetime
 from onbeat.ports.targets import Outcome
+from onbeat.ports.timers import Wake
 from onbeat.rules.runs.deadlines import new_breaches, wake_at
 from onbeat.rules.runs.retry import refusal_delay, retry_delay
 from onbeat.rules.schedule.periods import next_time_of_day
@@ -46,6 +47,8 @@ def save(txn: Transaction, run: Run, *topics: str, new: bool = False) -> Run:
     `new` says that the run has no row yet, which saves a read.
     """
     before = None if new else txn.get(Run, run.key)
+    if run.unstarted and (run.final or run.state == "running"):
+        run = unstarted.remove(txn, run)
     settings = txn.engine.settings
     moved = run.state != "scheduled" and (
         not before or (before.state, before.generation) != (run.state, run.generation)
@@ -79,6 +82,24 @@ def _file_by_instant(txn: Transaction, before: Run | None, run: Run) -> None:
         until = (run.join and run.join.until) or txn.now
         kept = until + input_lifetime(txn.engine.settings.retention)
         txn.put(RunAtInstant(tenant=run.tenant, task=run.task, as_of=run.works_for, run_id=run.id, expires_at=kept))
+
+
+def wake_for(run: Run, at: datetime, cause: Cause) -> Wake:
+    """Returns a wake for the run, with its key."""
+    return Wake(run.tenant, run.id, at, cause, run.turn_key)
+
+
+def schedule_delayed(txn: Transaction, run: Run, *, new: bool) -> Run:
+    """Saves a delayed run that is not yet due, and sets its timer if one reaches that far."""
+    assert run.delay is not None
+    if run.fire_at <= txn.now + txn.engine.settings.reach:
+        txn.wake(wake_for(run, run.fire_at, "timer"))
+        return save(txn, run.but(delay=run.delay.but(armed=True)), new=new)
+    if run.works_for:
+        return save(txn, run, new=new)
+    # It has no deadlines, wake time or events yet, so there is nothing for `save` to work out.
+    txn.put(run)
+    return run
 
 
 def working_for(run: Run, as_of: datetime) -> Run:

@@ -4,17 +4,29 @@ import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.paging import Page, page_of, page_of_partition
 from onbeat.engine.core.reader import LAST, Reader, batches, past, walk_list
 from onbeat.engine.core.transaction import Transaction
-from onbeat.engine.runs import pools
+from onbeat.engine.runs import pools, unstarted
 from onbeat.model.errors import NotFound
 from onbeat.model.pool import Pool
 from onbeat.model.record import Key, stamp
-from onbeat.model.run import RUN_ID, STATES, Run, State, run_list, run_lists, run_partition
+from onbeat.model.run import (
+    FINAL_STATES,
+    RUN_ID,
+    STATES,
+    Run,
+    State,
+    called_off_list,
+    key_queue,
+    later_list,
+    run_list,
+    run_lists,
+    run_partition,
+)
 from onbeat.model.time import EPOCH, LAST_INSTANT
 from onbeat.ports.store import Span
 
@@ -32,10 +44,11 @@ class RunFilter:
     # Asking for `failed` gives the dead-letter list. This gives the failed runs that were taken off it instead.
     dismissed: bool = False
     jobs_only: bool = False
+    key: str | None = None
 
     def keeps(self, run: Run) -> bool:
-        """Whether the run matches `states`, `dismissed` and `jobs_only`. The caller applies the task and times."""
-        if self.jobs_only and not run.job:
+        """Whether the run matches all but the task and the times, which the caller applies."""
+        if (self.jobs_only and not run.job) or self.key not in (None, run.key_value):
             return False
         if self.states is None:
             return run.state != "scheduled" and (run.dismissed or not self.dismissed)
@@ -59,10 +72,20 @@ def list_runs(engine: Engine, tenant: str, wanted: RunFilter, limit: int, after:
     """Returns a page of the tenant's matching runs, newest first."""
     # Most of a task's runs succeed, so its own partition is the quickest place to find those. Runs in rarer states are
     # found faster in the tenant's lists.
-    if wanted.task and (wanted.states is None or {"succeeded", "scheduled", "running"} & {*wanted.states}):
-        partition = run_partition(tenant, wanted.task)
-        return page_of_partition(engine.store, Run, partition, wanted.span, limit=limit, after=after, keep=wanted.keeps)
+    common = wanted.states is None or {"succeeded", "scheduled", "running"} & {*wanted.states}
+    if wanted.task and common and wanted.key is None:
+        partition, span = run_partition(tenant, wanted.task), span_of_task(engine, tenant, wanted)
+        return page_of_partition(engine.store, Run, partition, span, limit=limit, after=after, keep=wanted.keeps)
     return page_of(_candidates(engine, tenant, wanted, limit + 1, after), limit)
+
+
+def span_of_task(engine: Engine, tenant: str, wanted: RunFilter) -> Span:
+    """Returns the range of a task's own runs to read. Delayed runs lie ahead of now, perhaps in their millions."""
+    if {"scheduled", "cancelled"} & {*(wanted.states or ())} or not unstarted.ever_delayed(
+        Reader(engine.store), tenant
+    ):
+        return wanted.span
+    return past(wanted.span, stamp(engine.clock.now() + timedelta(seconds=1)) + LAST)
 
 
 def every_run(engine: Engine, tenant: str, wanted: RunFilter) -> Iterator[Run]:
@@ -100,17 +123,7 @@ def explained(engine: Engine, runs: Sequence[Run]) -> list[Run]:
 def _candidates(
     engine: Engine, tenant: str, wanted: RunFilter, page: int, after: str | None
 ) -> Iterator[tuple[str, Run | None]]:
-    span = past(wanted.span, after)
-    if wanted.states is None or "scheduled" not in wanted.states:
-        # This skips the planned runs, which are later than now.
-        planned_from = stamp(engine.clock.now()) + LAST
-        spans = {run_list(tenant, "running"): past(span, planned_from)}
-    else:
-        spans = {}
-    names = set() if wanted.dismissed else set(run_lists(tenant, *(wanted.states or STATES)))
-    if wanted.dismissed or wanted.states is None:
-        names.add(run_list(tenant, "failed", dismissed=True))
-    lists = [walk_list(engine.store, name, spans.get(name, span), page=page) for name in sorted(names)]
+    lists = _lists(engine, tenant, wanted, past(wanted.span, after), page)
     # A run that is moving between two lists may be in both.
     keys: Iterator[Key] = (key for key, _ in itertools.groupby(heapq.merge(*lists, key=lambda k: k.sort, reverse=True)))
     only = wanted.task and run_partition(tenant, wanted.task)
@@ -118,3 +131,27 @@ def _candidates(
         runs = Reader(engine.store).many(Run, (key for key in batch if only in (None, key.partition)))
         kept = {run.id: run for run in runs if wanted.keeps(run)}
         yield from ((key.sort, kept.get(key.sort)) for key in batch)
+
+
+def _lists(engine: Engine, tenant: str, wanted: RunFilter, span: Span, page: int) -> list[Iterator[Key]]:
+    """Returns the keys of each list that may hold matching runs, newest first."""
+    states, due = wanted.states or STATES, past(span, stamp(engine.clock.now()) + LAST)
+    planned = "scheduled" in (wanted.states or ())
+    if wanted.key is not None:
+        states = tuple(state for state in states if state not in FINAL_STATES)
+    spans = dict.fromkeys(run_lists(tenant, *states) if states and not wanted.dismissed else (), span)
+    if planned:
+        spans[later_list(tenant)] = span
+    elif run_list(tenant, "running") in spans:
+        # This skips the planned runs, which are later than now.
+        spans[run_list(tenant, "running")] = due
+    if wanted.key is None and (wanted.dismissed or wanted.states is None):
+        spans[run_list(tenant, "failed", dismissed=True)] = span
+    if "cancelled" in states and not wanted.dismissed:
+        spans[called_off_list(tenant)] = span if wanted.states else due
+    lists = [walk_list(engine.store, name, within, page=page) for name, within in sorted(spans.items())]
+    if wanted.key is not None and FINAL_STATES.intersection(wanted.states or STATES):
+        final = engine.store.due(key_queue(tenant, wanted.key), wanted.until or LAST_INSTANT)
+        within_span = (key for key in final if (span.low or "") <= key.sort <= (span.high or key.sort))
+        lists.append(iter(sorted(within_span, key=lambda key: key.sort, reverse=True)))
+    return lists

@@ -10,8 +10,8 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction, raise_first, transact_each
 from onbeat.engine.events import subscriptions
 from onbeat.engine.events.followers import Followers, parents_of
-from onbeat.engine.runs import pools, turns
-from onbeat.engine.tasks import deadline_rows, rescheduling
+from onbeat.engine.runs import pools, turns, unstarted
+from onbeat.engine.tasks import deadline_rows, finished, rescheduling, throttles
 from onbeat.engine.tasks.validation import (
     DEFINED_IN_CODE,
     Effect,
@@ -22,11 +22,12 @@ from onbeat.engine.tasks.validation import (
 )
 from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.access import Actor
+from onbeat.model.delay import Cleanup
 from onbeat.model.errors import Conflict, Damaged, NotFound, Stale, Unavailable
 from onbeat.model.json import same_json
 from onbeat.model.pool import Turn, pool_name
 from onbeat.model.task import Cursor, Pause, StoredTask
-from onbeat.model.tenant import TaskCount, Tenant
+from onbeat.model.tenant import FinishedCount, TaskCount, Tenant
 
 # Passed as `if_revision`, this requires only that the task exists.
 ANY_REVISION = -1
@@ -74,7 +75,8 @@ def register_each(
             if old
             else _create(txn, actor, proposal, follow_up, definitions)
         )
-        deadline_rows.follow_edit(txn, old, stored)
+        for rows in (deadline_rows, finished, throttles):
+            rows.follow_edit(txn, old, stored)
         return Registered(stored, "update" if old else "create", proposal.warnings)
 
     def prefetch(reader: Reader, batch: list[Proposal]) -> None:
@@ -90,7 +92,7 @@ def delete_each(
 ) -> list[Exception | None]:
     """Deletes tasks, and returns None or an error for each.
 
-    Their history is kept. Runs that are waiting or retrying are cancelled, and those that are running continue.
+    Their history is kept. Runs that are delayed, waiting or retrying are cancelled. Running ones continue.
     """
     follow_up = rescheduling.FollowUp(engine, actor.tenant)
 
@@ -108,8 +110,12 @@ def delete_each(
         txn.delete(StoredTask.key_of(actor.tenant, name))
         txn.delete(Cursor.key_of(actor.tenant, name))
         deadline_rows.follow_edit(txn, stored, None)
+        finished.follow_edit(txn, stored, None)
         if not definitions:
             _count(txn, actor.tenant, -1)
+            finished.count_again(txn, actor.tenant, name, stored)
+        if unstarted.total(txn.stored, actor.tenant):
+            txn.overwrite(Cleanup(tenant=actor.tenant, task=name, once="deleted", at=txn.now))
         # The turn outlives the task for a while, so that fences go on rising if the name is used again.
         turn = turns.settled(txn, actor.tenant, name)
         pools.save(txn, turn.but(expires_at=txn.now + engine.settings.retention), freed=True)
@@ -133,17 +139,16 @@ def delete_each(
 
 
 def _prefetch(reader: Reader, tenant: str, names: list[str]) -> None:
-    keys = [Tenant.key_of(tenant), TaskCount.key_of(tenant)]
+    keys = [Tenant.key_of(tenant), TaskCount.key_of(tenant), FinishedCount.key_of(tenant)]
     for name in names:
         keys += [StoredTask.key_of(tenant, name), Cursor.key_of(tenant, name)]
         keys.append(Turn.key_for(tenant, name))
     reader.fetch(keys)
 
 
-def _count(txn: Transaction, tenant: str, change: int) -> int:
+def _count(txn: Transaction, tenant: str, change: int) -> None:
     count = txn.get(TaskCount, TaskCount.key_of(tenant)) or TaskCount(tenant=tenant)
     txn.put(count.but(tasks=max(count.tasks + change, 0)))
-    return count.tasks + change
 
 
 def _create(
@@ -153,7 +158,8 @@ def _create(
     try:
         txn.get(StoredTask, StoredTask.key_of(actor.tenant, task.name))
         if not definition:
-            check_task_quota(limits, _count(txn, actor.tenant, +1))
+            _count(txn, actor.tenant, +1)
+            check_task_quota(limits, finished.counted_tasks(txn, actor.tenant))
     except Damaged:
         alerts.resolve(txn, actor.tenant, "broken_task", task.name)
     stored = proposal.as_stored(actor.tenant, txn.now)
@@ -179,6 +185,8 @@ def _replace(
         scheduled_since=txn.now if "trigger" in changed else old.scheduled_since,
     ).knowing(proposal.task)
     if "trigger" in changed:
+        if finished.count_again(txn, old.tenant, old.name, old):
+            check_task_quota(require_tenant(txn, old.tenant).limits, finished.counted_tasks(txn, old.tenant))
         subscriptions.unsubscribe(txn, old)
         stored = stored.but(subscribed=subscriptions.subscribe(txn, stored))
     txn.put(stored)
@@ -190,7 +198,8 @@ def _replace(
         old.name,
         old,
         withdraw=retimed,
-        disturb=bool({"mutex", "resources"} & {*changed}) or ("trigger" in changed and bool(parents_of(old))),
+        disturb=bool({"mutex", "resources", "throttle"} & {*changed})
+        or ("trigger" in changed and bool(parents_of(old))),
     )
     audit.record(txn, actor, "task.update", old.name, revision=stored.revision, changed=list(changed))
     return stored

@@ -23,6 +23,7 @@ from onbeat.model.errors import Damaged, Invalid, Unavailable
 from onbeat.model.record import Key, stamp
 from onbeat.model.run import Run, run_lists, run_partition
 from onbeat.model.task import Cursor, Pause, StoredTask
+from onbeat.model.time import MAX_CLOCK_LEAD
 from onbeat.ports.store import Span
 from onbeat.ports.timers import Wake
 from onbeat.rules.schedule.timetable import MOMENT, Firing, Timetable
@@ -168,11 +169,12 @@ class FollowUp:
             log("reschedule.unfinished", logging.WARNING, tenant=self._tenant, error=str(error))
 
     def _planned(self) -> Iterator[Key]:
-        reader, now = Reader(self._engine.store), self._engine.clock.now()
+        reader, now, settings = Reader(self._engine.store), self._engine.clock.now(), self._engine.settings
         for name, jitter in self._withdraw.items():
-            span = Span(low=stamp(now - jitter - self._engine.settings.grace), descending=True)
+            # Delayed runs may lie further ahead, in their millions.
+            span = Span(stamp(now - jitter - settings.grace), stamp(now + settings.reach + MAX_CLOCK_LEAD) + LAST, True)
             runs = reader.query(Run, run_partition(self._tenant, name), span, limit=MAX_PLANNED_ROWS)
-            yield from (run.key for run in runs if run.state == "scheduled")
+            yield from (run.key for run in runs if run.state == "scheduled" and not run.delay)
 
     def _waiting(self) -> Iterator[Key]:
         for name in run_lists(self._tenant, "waiting", "retrying") if self._disturb else ():

@@ -1,7 +1,7 @@
-"""Checks tasks as users write them, and says what registering each would change. It stores nothing."""
+"""Checks tasks as users write them, and says what registering each would change. It changes no task."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,18 +11,18 @@ from typing import Any, Literal
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction
-from onbeat.engine.tasks import parents
+from onbeat.engine.events.subscriptions import check_patterns
+from onbeat.engine.tasks import finished, parents, throttles
 from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.errors import Conflict, Damaged, Invalid, OnbeatError, TooLarge
 from onbeat.model.json import same_json
-from onbeat.model.names import NAME_PATTERN
+from onbeat.model.names import KEY_MARK, NAME_PATTERN
 from onbeat.model.target import CommandTarget, JobTarget, SecretRef
 from onbeat.model.task import MAX_TASK_BYTES, StoredTask, Task
-from onbeat.model.tenant import Limits, TaskCount, Tenant
+from onbeat.model.tenant import FinishedCount, Limits, TaskCount, Tenant
 from onbeat.model.time import format_duration
 from onbeat.rules.defaults import check_trigger_and_key, resolve_task
 from onbeat.rules.input import check_input
-from onbeat.rules.patterns import compile_pattern
 from onbeat.rules.safety.allowlist import check_allowed
 from onbeat.rules.safety.redaction import redact_task, restore
 from onbeat.rules.schedule.schedule import schedule_of
@@ -57,18 +57,29 @@ class Proposal:
 
 
 def review_each(
-    engine: Engine, tenant: str, written: Sequence[object], now: datetime | None = None
+    engine: Engine,
+    tenant: str,
+    written: Sequence[object],
+    now: datetime | None = None,
+    *,
+    declared: Collection[str] = (),
 ) -> list[Proposal | OnbeatError]:
     """Validates tasks, and returns a proposal or an error for each.
 
     The tasks are checked together: a name may appear only once, and all the new tasks must fit the quota.
+    `declared` are the throttles that are about to be made.
     """
     reader, now = Reader(engine.store), now or engine.clock.now()
     names = [_name_in(document) for document in written]
     tasks = (StoredTask.key_of(tenant, name) for name in names if name)
-    reader.fetch([Tenant.key_of(tenant), TaskCount.key_of(tenant), *tasks])
+    reader.fetch([Tenant.key_of(tenant), TaskCount.key_of(tenant), FinishedCount.key_of(tenant), *tasks])
     limits = require_tenant(reader, tenant).limits
-    count = (reader.get(TaskCount, TaskCount.key_of(tenant)) or TaskCount(tenant=tenant)).tasks
+    count = finished.counted_tasks(reader, tenant)
+    if limits.max_tasks is not None and count + len(names) > limits.max_tasks:
+        new = sum(1 for name in names if name and not reader.revision(StoredTask.key_of(tenant, name)))
+        if (lacking := count + new - limits.max_tasks) > 0:
+            finished.make_room(engine, tenant, lacking)
+            count = finished.counted_tasks(Reader(engine.store), tenant)
     results: list[Proposal | OnbeatError] = []
     for index, (name, document) in enumerate(zip(names, written, strict=True)):
         try:
@@ -78,6 +89,7 @@ def review_each(
             if current and current.definition:
                 raise Conflict(f"The task {name} is {DEFINED_IN_CODE}")
             task = _checked(engine, document, current, limits, now)
+            throttles.check_throttle(reader, tenant, task, declared)
             # A damaged record is still counted, so replacing it adds nothing.
             if current is None and not (name and _is_damaged(reader, tenant, name)):
                 check_task_quota(limits, count := count + 1)
@@ -160,9 +172,9 @@ def _checked(engine: Engine, written: object, current: StoredTask | None, limits
     check_resources(task, limits)
     _check_runnable(engine, task)
     trigger = task.trigger
-    if trigger and trigger.event is not None:
-        compile_pattern(trigger.event, "trigger.event")
-    elif trigger and trigger.timed:
+    if trigger:
+        check_patterns(trigger)
+    if trigger and trigger.timed:
         ended = schedule_of(trigger).next_after(first_instant(task, now)) is None
         # A task that has had its last slot may be applied again, as long as its trigger stays as it is.
         if ended and before.get("trigger") != document_of(task)["trigger"]:
@@ -214,6 +226,8 @@ def _warnings(
     for value in task.target.named_values.values():
         if isinstance(value, SecretRef) and engine.secrets.get(tenant, value.secret) is None:
             warnings.append(f"The secret {value.secret} does not exist yet. Runs fail until it is set.")
+    if trigger and trigger.timed and task.key is None and any(KEY_MARK in name for name in task.mutex):
+        warnings.append(f"The task has no key, so its slots hold its mutex with nothing in place of {KEY_MARK}.")
     if task.retry.max_attempts > 1 and task.retry.backoff > task.retry.max_backoff:
         longest = format_duration(task.retry.max_backoff)
         warnings.append(f"retry.backoff is longer than retry.max_backoff, so no retry waits more than {longest}.")

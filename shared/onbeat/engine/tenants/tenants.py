@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from onbeat.engine.core import audit
 from onbeat.engine.core.context import Engine
-from onbeat.engine.core.reader import Reader, walk, walk_list
+from onbeat.engine.core.reader import Reader, batches, walk, walk_list
 from onbeat.engine.core.sharing import owned_here
-from onbeat.engine.core.transaction import Transaction, transact, transact_each
+from onbeat.engine.core.transaction import BATCH, Transaction, transact, transact_each
 from onbeat.engine.runs import pools
 from onbeat.engine.tenants.secrets import ensure_signing_key
 from onbeat.model.access import Actor
 from onbeat.model.errors import Conflict, NotFound
 from onbeat.model.json import same_json
 from onbeat.model.names import DEFAULT_TENANT
-from onbeat.model.pool import Pool, pool_list, pool_name
+from onbeat.model.pool import Pool, keyed_list, pool_list, pool_name
 from onbeat.model.tenant import FLAGS_KEY, TENANT_PARTITION, UNLIMITED, Flag, Flags, Limits, Tenant
 from onbeat.rules.defaults import check_defaults
 from onbeat.rules.patterns import compile_pattern
@@ -85,8 +85,14 @@ def put_tenant(engine: Engine, actor: Actor, name: str, given: Limits) -> tuple[
 
 
 def listed_pools(engine: Engine, tenant: str) -> list[Pool]:
-    """Returns every mutex, resource pool and quota that has been used, and every turn and gate with a queue."""
+    """Returns every shared pool that has been used, and every task's turn and gate that has a queue."""
     return Reader(engine.store).many(Pool, walk_list(engine.store, pool_list(tenant)))
+
+
+def keyed_pools(engine: Engine, tenant: str) -> Iterator[Pool]:
+    """Yields the pools of single keys in which runs wait. Those with queues of about the longest length come first."""
+    for keys in batches(walk_list(engine.store, keyed_list(tenant)), BATCH):
+        yield from Reader(engine.store).many(Pool, keys)
 
 
 def read_flags(engine: Engine) -> Flags:

@@ -11,12 +11,28 @@ from onbeat.model.run import Breach
 from onbeat.rules.forecast.queues import Jam, Predicted
 from onbeat.rules.forecast.simulation import Prediction
 
-Kind = Literal["mutex", "pool", "quota", "overlap", "deadline"]
-_KINDS: dict[str, Kind] = {"mutex": "mutex", "pool": "pool", "quota": "quota", "turn": "overlap"}
+Kind = Literal["mutex", "pool", "quota", "overlap", "deadline", "throttle"]
+_KINDS: dict[str, Kind] = {
+    "mutex": "mutex",
+    "pool": "pool",
+    "quota": "quota",
+    "turn": "overlap",
+    "throttle": "throttle",
+}
 
 
 def kind_of(pool: str) -> Kind:
     return _KINDS[split_pool_name(pool)[0]]
+
+
+def name_of(pool: str) -> str:
+    """The name that users know a pool by. A task's own throttle has the task's."""
+    return split_pool_name(pool).subject.partition("/")[0]
+
+
+def shown(pool: str) -> str:
+    name = split_pool_name(pool)
+    return f"the throttle of `{name_of(pool)}`" if name.is_keyed else name.shown
 
 
 class Breached(NamedTuple):

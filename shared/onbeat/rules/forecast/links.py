@@ -36,4 +36,5 @@ class Links:
 
 
 def _links(profile: Profile) -> list[str]:
-    return [*profile.demands, f"task:{profile.name}", *(f"task:{parent}" for parent in profile.parents)]
+    throttle = [profile.throttle.pool] if profile.throttle else []
+    return [*profile.demands, *throttle, f"task:{profile.name}", *(f"task:{parent}" for parent in profile.parents)]

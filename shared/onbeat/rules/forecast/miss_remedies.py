@@ -70,7 +70,7 @@ def _trials(scene: Scene, miss: Miss) -> Iterator[_Trial]:
         yield from _ahead_in_the_queue(waiter)
         yield from _rivals_later(scene, waiter, rivals, own)
     yield from _earlier(scene, miss, own)
-    if waiter and split_pool_name(waiter.jams[-1].pool).kind in ("pool", "quota"):
+    if waiter and split_pool_name(waiter.jams[-1].pool).kind in ("pool", "quota", "throttle"):
         yield _Trial(Proposal("", grows=waiter.jams[-1].pool))
     if running := [name for name in rivals if any(run.task == name for run in scene.ongoing)]:
         yield _Trial(Proposal(f"cancel the runs of {named(running)} that are in progress"), frozenset(running))

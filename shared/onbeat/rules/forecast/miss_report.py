@@ -7,6 +7,7 @@ from pydantic import JsonValue
 
 from onbeat.model.pool import split_pool_name
 from onbeat.model.trigger import format_clock
+from onbeat.rules.forecast.conflicts import shown
 from onbeat.rules.forecast.miss_remedies import remedy_for_miss
 from onbeat.rules.forecast.misses import Miss
 from onbeat.rules.forecast.queues import Predicted
@@ -126,11 +127,10 @@ def _wait(run: Predicted) -> str:
     text = f"`{run.profile.name}` waits {spoken(run.wait)}"
     if not run.jams:
         return text
-    kind, name = split_pool_name(run.jams[-1].pool)
-    if kind == "turn":
+    if split_pool_name(run.jams[-1].pool).kind == "turn":
         return f"{text} for its own earlier run"
     holders = list(dict.fromkeys(run.jams[-1].holders))
-    return f"{text} for {kind} {name}" + (f" behind {named(holders)}" if holders else "")
+    return f"{text} for {shown(run.jams[-1].pool)}" + (f" behind {named(holders)}" if holders else "")
 
 
 def _length(run: Predicted) -> int:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from pydantic import JsonValue
 
-from onbeat.model.pool import split_pool_name
 from onbeat.model.time import format_instant
-from onbeat.rules.forecast.conflicts import kind_of
+from onbeat.rules.forecast.conflicts import kind_of, name_of, shown
 from onbeat.rules.forecast.odds import Risk
 from onbeat.rules.forecast.remedies import Remedy
 from onbeat.rules.forecast.report import MAX_TASKS, suggested_changes
@@ -26,11 +25,11 @@ def notice(tenant: str, risks: Sequence[Risk], remedy: Remedy | None) -> dict[st
     if kind_of(pool) == "overlap":
         fate = "come due while an earlier run of it is in progress"
     else:
-        fate = f"wait for {' '.join(split_pool_name(pool))}" + (f", behind {named(holding)}" if holding else "")
+        fate = f"wait for {shown(pool)}" + (f", behind {named(holding)}" if holding else "")
     return {
         "tenant": tenant,
         "kind": kind_of(pool),
-        "pool": split_pool_name(pool)[1],
+        "pool": name_of(pool),
         "tasks": [*holding[: MAX_TASKS // 2], *waiting[: MAX_TASKS // 2]],
         "at": format_instant(to_datetime(risks[0].due)),
         "chance": round(chance, 2),

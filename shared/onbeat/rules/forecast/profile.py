@@ -15,6 +15,7 @@ from onbeat.model.policy import Overlap
 from onbeat.model.pool import pool_name
 from onbeat.model.record import digest
 from onbeat.model.task import StoredTask
+from onbeat.model.throttle import Rate, counted_for
 from onbeat.model.time import parse_duration
 from onbeat.model.trigger import Join, Trigger, parse_time_of_day
 from onbeat.rules.runs.queueing import PRIORITY_STEP, demands
@@ -71,6 +72,18 @@ def estimate(durations: Sequence[float], expected: int | None) -> Estimate:
     return Estimate(round(math.exp(centre)), math.sqrt(variance), "history")
 
 
+class Pace(NamedTuple):
+    """A task's throttle. Each start counts against it for `length`."""
+
+    pool: str
+    limit: int
+    length: int
+
+    @property
+    def by_key(self) -> bool:
+        return "/" in self.pool
+
+
 @dataclass(slots=True, eq=False)
 class Profile:
     """The defaults describe a task that is gone while a run of it goes on."""
@@ -85,8 +98,11 @@ class Profile:
     pause: range = range(0)
     parents: tuple[str, ...] = ()
     join: Join | None = None
+    # How long after its parent's end it is due, by `debounce` or `delay`.
     debounce: int = 0
     demands: Mapping[str, int] = field(default_factory=dict)
+    throttle: Pace | None = None
+    max_queued: int | None = None
     overlap: Overlap = "allow"
     turns: int | None = None
     head_start: int = 0
@@ -122,10 +138,13 @@ class Profile:
         return to_millis(next_time_of_day(to_datetime(as_of), self.finish_by, self.zone_name))
 
 
-def profile_of(stored: StoredTask, durations: Sequence[float]) -> Profile:
-    """Reads the stored document, whose defaults are filled in. `stored.spec` would check its target and params too."""
+def profile_of(stored: StoredTask, durations: Sequence[float], shared: Rate | None = None) -> Profile:
+    """Reads the stored document, whose defaults are filled in. `stored.spec` would check its target and params too.
+
+    `shared` is the rate of the throttle that it names.
+    """
     try:
-        return _read(stored, stored.document, durations)
+        return _read(stored, stored.document, durations, shared)
     except (Invalid, LookupError, TypeError, ValueError, AttributeError) as error:
         raise Damaged(f"The stored task {stored.name} is not valid: {error}") from None
 
@@ -140,11 +159,14 @@ def read_trigger(as_json: str) -> tuple[Trigger, Schedule | None]:
     return trigger, schedule_of(trigger) if trigger.timed else None
 
 
-def _read(stored: StoredTask, document: Mapping[str, Any], durations: Sequence[float]) -> Profile:
+def _read(stored: StoredTask, document: Mapping[str, Any], durations: Sequence[float], shared: Rate | None) -> Profile:
     trigger, schedule = read_trigger(json.dumps(document["trigger"])) if document["trigger"] else (None, None)
     pause, debounce = stored.pause, trigger and trigger.debounce
     expected, finish_within = document["expected_duration"], document["sla"]["finish_within"]
     cap, finish_by = document["max_concurrency"], document["sla"].get("finish_by")
+    throttle, delay = document.get("throttle"), debounce.window if debounce else trigger and trigger.delay
+    rate = validate(Rate, throttle) if isinstance(throttle, dict) else shared
+    pool = pool_name("throttle", throttle if isinstance(throttle, str) else f"{stored.name}/-")
     return Profile(
         name=stored.name,
         tiebreak=digest(stored.tenant, stored.name),
@@ -155,8 +177,10 @@ def _read(stored: StoredTask, document: Mapping[str, Any], durations: Sequence[f
         pause=range(to_millis(pause.since), to_millis(pause.until) if pause.until else NEVER) if pause else range(0),
         parents=trigger.parents if trigger else (),
         join=trigger.joins if trigger else None,
-        debounce=debounce.window // MILLISECOND if debounce else 0,
+        debounce=delay // MILLISECOND if delay else 0,
         demands=demands_in(document),
+        throttle=Pace(pool, rate.limit, counted_for(rate.per)) if rate else None,
+        max_queued=document.get("max_queued"),
         overlap=document["overlap"],
         turns=(cap and int(cap)) if document["overlap"] == "allow" else 1,
         head_start=int(document["priority"]) * (PRIORITY_STEP // MILLISECOND),

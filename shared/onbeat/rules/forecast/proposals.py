@@ -70,7 +70,7 @@ class Proposer:
     _promised: dict[str, list[Booking]] = field(default_factory=dict)
 
     def proposals(self, conflict: Conflict) -> Iterator[Proposal]:
-        if conflict.kind != "overlap":
+        if conflict.kind not in ("overlap", "throttle"):
             yield from self._shifts(conflict)
         if conflict.kind == "mutex":
             yield from self._in_sequence(conflict)

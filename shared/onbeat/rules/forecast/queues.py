@@ -1,6 +1,7 @@
 """A predicted run, and the pools that it queues for."""
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -57,6 +58,8 @@ class Predicted:
     # Whether it is part of a backfill. Otherwise, the instant of its task's `finish_by`, if that is still to come.
     excused: bool = False
     deadline: int | None = None
+    key: str | None = None
+    delayed: bool = False
 
     @property
     def wait(self) -> int:
@@ -89,6 +92,8 @@ class Queue:
     # Each is a rank, its units and its run, in order.
     waiters: list[tuple[Any, ...]] = field(default_factory=list)
     jam: Jam | None = None
+    # For a throttle: until when each start counts, and how many starts that is, soonest first.
+    counting: deque[tuple[int, int]] | None = None
 
     def has_room(self, units: int, rank: Rank) -> bool:
         def units_ahead(most: int) -> int:

@@ -1,6 +1,6 @@
 """Finds each conflict's suggestion, and checks it by predicting again with the change made."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice, repeat
@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from onbeat.model.pool import CONCURRENCY_QUOTA, RATE_QUOTA, split_pool_name
 from onbeat.model.task import MAX_POOL_UNITS
 from onbeat.rules.forecast.bookings import Booking, Bookings, Usage
-from onbeat.rules.forecast.conflicts import Conflict, kind_of
+from onbeat.rules.forecast.conflicts import Conflict, kind_of, shown
 from onbeat.rules.forecast.links import Links
 from onbeat.rules.forecast.picture import Level
 from onbeat.rules.forecast.proposals import Proposal, Proposer, TaskPatch
@@ -124,7 +124,7 @@ class _Checker:
     def is_passing(self, conflict: Conflict, names: Collection[str]) -> bool:
         """Whether it is due only to the runs that are now in progress."""
         busy = {run.task for run in self._scene.ongoing}
-        if conflict.kind in ("pool", "quota") or busy.isdisjoint(conflict.tasks) or not self.afford(names):
+        if conflict.kind in ("pool", "quota", "throttle") or busy.isdisjoint(conflict.tasks) or not self.afford(names):
             return False
         return self.is_gone(conflict, predict(replace(self._scene.only(names), ongoing=())))
 
@@ -169,6 +169,8 @@ def remedy_from(scene: Scene, proposal: Proposal, again: Prediction, checked: Ch
     if proposal.grows is None:
         return Remedy(proposal.text, proposal.changes, checked)
     kind, name = split_pool_name(proposal.grows)
+    if kind == "throttle":
+        return Remedy(_for_throttle(again, proposal.grows), (), checked)
     size = int(shared_capacity(proposal.grows, scene.limits))
     needed = max(_peak(again, proposal.grows), size + 1)
     if kind == "pool" and needed > MAX_POOL_UNITS:
@@ -180,6 +182,19 @@ def remedy_from(scene: Scene, proposal: Proposal, again: Prediction, checked: Ch
         text = f"lift the tenant's {name}, since {needed} runs need it at once"
         return Remedy(text, [TaskPatch(None, {name: None})], checked)
     return Remedy(f"raise the tenant's {name} from {size} to {needed}", [TaskPatch(None, {name: needed})], checked)
+
+
+def _for_throttle(unthrottled: Prediction, pool: str) -> str:
+    """A throttle is there to protect what it calls, so raising it is never offered as a change to apply."""
+    windows: dict[str | None, list[Booking]] = defaultdict(list)
+    limit = 0
+    for run in (run for runs in unthrottled.values() for run in runs):
+        if run.start and (pace := run.profile.throttle) and pace.pool == pool:
+            windows[run.key if pace.by_key else None].append(Booking(pool, run.start, run.start + pace.length, 1))
+            limit = pace.limit
+    needed = max((max(Usage(each).levels) for each in windows.values()), default=0)
+    raising = f"raise {shown(pool)} from {limit} to {max(needed, limit + 1)}"
+    return f"accept the wait, spread the runs out, or if the target can take it, {raising}"
 
 
 def _passing(scene: Scene, conflict: Conflict) -> str:

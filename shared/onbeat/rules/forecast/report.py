@@ -5,9 +5,8 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field, JsonValue
 
-from onbeat.model.pool import split_pool_name
 from onbeat.model.run import Breach
-from onbeat.rules.forecast.conflicts import Conflict, Kind
+from onbeat.rules.forecast.conflicts import Conflict, Kind, name_of
 from onbeat.rules.forecast.remedies import Checked, Remedy
 from onbeat.rules.forecast.wording import summary
 from onbeat.rules.schedule.cron.zone import SECOND, to_datetime
@@ -43,7 +42,7 @@ class PathStep(BaseModel):
 
 class ForecastConflict(BaseModel):
     kind: Kind
-    pool: str = Field(description="The name of the mutex, pool or quota. For overlap and deadline, that of the task")
+    pool: str = Field(description="The name of the mutex, pool, quota or throttle, or else that of the task")
     tasks: list[str] = Field(
         description=f"The tasks that hold it, then those that wait, or a deadline's steps; at most {MAX_TASKS}"
     )
@@ -75,7 +74,7 @@ def report(conflict: Conflict, remedy: Remedy) -> ForecastConflict:
     breaches = heapq.nsmallest(MAX_BREACHES, conflict.breaches(), key=lambda breach: breach.at)
     return ForecastConflict(
         kind=conflict.kind,
-        pool=split_pool_name(conflict.pool)[1],
+        pool=name_of(conflict.pool),
         tasks=holding + waiting,
         waiting=waiting,
         task_count=len(conflict.tasks),

@@ -49,7 +49,7 @@ def shifted(trigger: Trigger, next_slot: int, by: int) -> Patch | None:
 def thinned(trigger: Trigger, interval: int) -> Patch | None:
     """The trigger with at least `interval` between its slots."""
     match _rhythm(trigger):
-        case timedelta():
+        case timedelta() if not (trigger.local_time and interval % DAY):
             return _instead_of_cron(trigger, {"every": format_duration(interval * MILLISECOND)})
         case Expression() as expression if interval <= DAY:
             seconds = _spaced(expression.seconds, interval / SECOND, 60)

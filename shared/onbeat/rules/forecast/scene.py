@@ -42,6 +42,11 @@ class Ongoing(NamedTuple):
     id: str | None = None
     # Whether it is a backfill's, which has no deadline.
     excused: bool = False
+    key: str | None = None
+    # Whether it is a delayed run, which `max_wait` does not end.
+    delayed: bool = False
+    # The time that it is ranked by in queues, if it waits.
+    ranked_at: int | None = None
 
 
 class Arrived(NamedTuple):
@@ -82,6 +87,8 @@ class Scene:
     arrived: Mapping[tuple[str, int], Arrived] = field(default_factory=dict)
     # Runs begun in this clock minute, which the rate quota has counted.
     starts: int = 0
+    # By throttle and key, when each recent start stops counting, and how many then do.
+    recent: Mapping[tuple[str, str | None], Sequence[tuple[int, int]]] = field(default_factory=dict)
     # The rapid tasks whose firings stop short of `until`.
     cut_short: Sequence[str] = ()
     # Pools to play as though they had no limit.

@@ -2,11 +2,13 @@
 
 import math
 from bisect import bisect_left, insort
+from collections import deque
 from collections.abc import Callable, Mapping
 from heapq import heapify, heappop, heappush
 from itertools import count
 
 from onbeat.model.event import MAX_CHAIN
+from onbeat.model.names import KEY_MARK
 from onbeat.model.pool import RATE_QUOTA
 from onbeat.rules.forecast.joins import Joins, OpenJoin
 from onbeat.rules.forecast.profile import Profile
@@ -27,9 +29,9 @@ def predict(scene: Scene, luck: Callable[[], float] | None = None) -> Prediction
 
 
 class _Lane:
-    """One task's part in a simulation."""
+    """The part of one task, or of one of its keys, in a simulation."""
 
-    __slots__ = ("holds", "length", "needs", "runs", "turn")
+    __slots__ = ("holds", "length", "needs", "runs", "throttle", "turn", "waiting")
 
     def __init__(self, profile: Profile, demands: Needs, quotas: Needs, held_quotas: Needs, caution: float) -> None:
         self.needs = demands + quotas
@@ -37,6 +39,8 @@ class _Lane:
         self.turn = Queue(profile.turn, profile.turns or math.inf)
         self.length = profile.duration.at(caution) if caution else profile.duration.usual
         self.runs: list[Predicted] = []
+        self.throttle: Queue | None = None
+        self.waiting = 0
 
 
 class _Simulation:
@@ -59,11 +63,12 @@ class _Simulation:
         self.endings: dict[int, list[Predicted]] = {}
         self.patience: dict[int, list[Predicted]] = {}
         self.times: list[int] = []
-        held = tuple(need for need in self.quotas if need[0] is not self.rate)
-        self.lanes = {
-            profile: _Lane(profile, self._needs(profile.demands), self.quotas, held, scene.caution)
-            for profile in scene.profiles.values()
-        }
+        self.held_quotas = tuple(need for need in self.quotas if need[0] is not self.rate)
+        self.keyed_queues: dict[tuple[str, str | None], Queue] = {}
+        # By time, the throttles that then have units come free.
+        self.refills: dict[int, list[Queue]] = {}
+        self.lanes = {profile: self._new_lane(profile, None) for profile in scene.profiles.values()}
+        self.keyed_lanes: dict[tuple[Profile, str], _Lane] = {}
 
     def play(self) -> Prediction:
         for ongoing in sorted(self.scene.ongoing, key=lambda run: run.fire_at):
@@ -99,6 +104,8 @@ class _Simulation:
                 self._close(run, "runs")
                 if run.profile.name in self.followers:
                     self._start_followers(run)
+        for queue in self.refills.pop(now, ()) if self.refills else ():
+            self._refill(queue)
         for join in self.timeouts.pop(now, ()) if self.timeouts else ():
             self._release(join)
         if now in self.patience:
@@ -128,7 +135,7 @@ class _Simulation:
         profile = run.profile
         if profile.join and run in self.slots_to_join:
             return self._join_slot(run)
-        turn = self.lanes[profile].turn
+        turn = self._lane(run).turn
         if turn.waiters or turn.used >= turn.size:
             action = settle_overlap(profile.overlap, busy=True)
             if action != "queue":
@@ -142,7 +149,7 @@ class _Simulation:
     def _claim(self, run: Predicted) -> None:
         if run.end is not None:
             return None
-        lane = self.lanes[run.profile]
+        lane = self._lane(run)
         if not run.has_turn:
             turn = lane.turn
             if (turn.waiters or turn.used >= turn.size) and not turn.has_room(1, self._rank(run)):
@@ -150,7 +157,7 @@ class _Simulation:
             self._take_turn(run, turn)
         for queue, units in lane.needs:
             if queue.waiters or queue.used + units > queue.size:
-                if self._is_stopped(run):
+                if self._is_stopped(run, lane):
                     return None
                 break
         if run.places:
@@ -158,12 +165,14 @@ class _Simulation:
         for queue, units in lane.needs:
             queue.used += units
             queue.holders[run] = None
+        if lane.throttle and run.profile.throttle:
+            self._count_start(lane.throttle, self.now + run.profile.throttle.length, 1)
         run.start, run.holds = self.now, lane.holds
         length = run.profile.duration.at(self.luck()) if self.luck else lane.length
         return self._note(self.endings, self.now + length, run)
 
-    def _is_stopped(self, run: Predicted) -> bool:
-        rank, queues = self._rank(run), self.queues
+    def _is_stopped(self, run: Predicted, lane: _Lane) -> bool:
+        rank, queues = self._rank(run), {queue.name: queue for queue, _ in lane.needs}
         found = blocked(
             run.profile.demands,
             self.quota_demands,
@@ -171,6 +180,8 @@ class _Simulation:
             size_of=lambda name: queues[name].size,
             fits=lambda name, units: queues[name].has_room(units, rank),
             is_held_by_fan_out=lambda name: any(holder.fanned_out for holder in queues[name].holders),
+            throttle=lane.throttle.name if lane.throttle else None,
+            keyed=[name for name in run.profile.demands if KEY_MARK in name],
         )
         if isinstance(found, NeverFits):
             # The engine fails such a run at once.
@@ -181,11 +192,13 @@ class _Simulation:
         return found is not None
 
     def _wait(self, run: Predicted, places: list[Queue], blockers: list[Queue]) -> None:
-        if not run.jams and not run.ongoing:
+        lane, most = self._lane(run), run.profile.max_queued
+        fresh = not (run.places or run.ongoing or run.delayed or (run.has_turn and run.profile.turns))
+        if not run.jams and not run.ongoing and not run.delayed:
             self._note(self.patience, self.now + run.profile.max_wait, run)
         jams = tuple([queue.jammed(self.now) for queue in blockers])
         run.jams = (*(jam for jam in run.jams if jam not in jams), *jams) if run.jams else jams
-        if run.profile.max_wait:
+        if run.delayed or (run.profile.max_wait and not (fresh and most is not None and lane.waiting >= most)):
             self._requeue(run, tuple(places))
         else:
             self._close(run, "skipped")
@@ -201,6 +214,7 @@ class _Simulation:
                 insort(queue.waiters, (rank, run.profile.demands.get(queue.name, 1), run))
                 if queue is self.rate and len(queue.waiters) == 1:
                     self._await_next_minute()
+        self._lane(run).waiting += bool(places) - bool(run.places)
         run.places = places
 
     def _close(self, run: Predicted, outcome: Outcome) -> None:
@@ -213,7 +227,7 @@ class _Simulation:
             if queue.waiters:
                 self.freed[queue] = None
         if run.has_turn:
-            turn = self.lanes[run.profile].turn
+            turn = self._lane(run).turn
             turn.used -= 1
             del turn.holders[run]
             if turn.waiters:
@@ -241,6 +255,7 @@ class _Simulation:
         in_sight = due <= self.scene.edge or profile.name in self.scene.bound_by_deadlines
         if in_sight and self.now not in profile.pause and profile.name not in chain:
             follower = Predicted(profile, origin, due, chain, cause=cause, excused=bool(cause and cause.excused))
+            follower.key = cause.key if cause and not profile.join else None
             self._give_deadline(follower)
             self.lanes[profile].runs.append(follower)
             self._note(self.arrivals, due, follower)
@@ -283,23 +298,27 @@ class _Simulation:
 
     def _resume(self, ongoing: Ongoing) -> None:
         profile = self.scene.profiles[ongoing.task]
-        lane, ready_at = self.lanes[profile], max(ongoing.since, self.now)
+        ready_at = max(ongoing.since, self.now)
         run = Predicted(profile, ongoing.origin, ongoing.fire_at, ongoing.chain, begun=ongoing.begun)
         run.ongoing, run.id, run.excused = ongoing.fire_at <= self.now, ongoing.id, ongoing.excused
+        run.key, run.delayed = ongoing.key, ongoing.delayed
+        if ongoing.ranked_at is not None:
+            run.rank = (ongoing.ranked_at, *self._rank(run)[1:])
         self._give_deadline(run)
-        lane.runs.append(run)
+        self.lanes[profile].runs.append(run)
         if ongoing.state == "joining":
             self.slots_to_join.add(run)
             self._note(self.arrivals, self.now, run)
             return
         if ongoing.has_turn:
-            self._take_turn(run, lane.turn)
+            self._take_turn(run, self._lane(run).turn)
         if ongoing.state != "running":
             self._note(self.arrivals if ongoing.state == "coming" else self.claims, ready_at, run)
-            self._note(self.patience, max(ongoing.until or ready_at + profile.max_wait, ready_at + 1), run)
+            if ongoing.until or not ongoing.delayed:
+                self._note(self.patience, max(ongoing.until or ready_at + profile.max_wait, ready_at + 1), run)
             return
         run.start, run.fanned_out = ongoing.since, ongoing.fanned_out
-        run.holds = self._needs({name: profile.demands.get(name, 1) for name in ongoing.holds})
+        run.holds = self._needs({name: profile.demands.get(name, 1) for name in ongoing.holds}, run.key)
         for queue, units in run.holds:
             queue.used += units
             queue.holders[run] = None
@@ -329,8 +348,47 @@ class _Simulation:
             run.rank = (run.due - run.profile.head_start, named_by, run.profile.tiebreak, next(self.serial))
         return run.rank
 
-    def _needs(self, demands: Mapping[str, int]) -> Needs:
-        return tuple([(self._queue(name), units) for name, units in demands.items()]) if demands else ()
+    def _lane(self, run: Predicted) -> _Lane:
+        if run.key is None:
+            return self.lanes[run.profile]
+        if (place := (run.profile, run.key)) not in self.keyed_lanes:
+            self.keyed_lanes[place] = self._new_lane(*place)
+        return self.keyed_lanes[place]
+
+    def _new_lane(self, profile: Profile, key: str | None) -> _Lane:
+        lane = _Lane(profile, self._needs(profile.demands, key), self.quotas, self.held_quotas, self.scene.caution)
+        if pace := profile.throttle:
+            if (place := (pace.pool, key if pace.by_key else None)) not in self.keyed_queues:
+                size = math.inf if pace.pool in self.scene.unbounded else pace.limit
+                queue = self.keyed_queues[place] = Queue(pace.pool, size, counting=deque())
+                for until, starts in self.scene.recent.get(place, ()):
+                    queue.used += starts
+                    self._count_start(queue, max(until, self.now + 1), starts)
+            lane.throttle = self.keyed_queues[place]
+            lane.needs += ((lane.throttle, 1),)
+        return lane
+
+    def _count_start(self, throttle: Queue, until: int, starts: int) -> None:
+        assert throttle.counting is not None
+        throttle.counting.append((until, starts))
+        self.refills.setdefault(until, []).append(throttle)
+        heappush(self.times, until)
+
+    def _refill(self, throttle: Queue) -> None:
+        while throttle.counting and throttle.counting[0][0] <= self.now:
+            throttle.used -= throttle.counting.popleft()[1]
+        while len(throttle.holders) > throttle.used:
+            del throttle.holders[next(iter(throttle.holders))]
+        if throttle.waiters:
+            self.freed[throttle] = None
+
+    def _needs(self, demands: Mapping[str, int], key: str | None = None) -> Needs:
+        return tuple([(self._queue_for(name, key), units) for name, units in demands.items()]) if demands else ()
+
+    def _queue_for(self, name: str, key: str | None) -> Queue:
+        if key is None or KEY_MARK not in name:
+            return self._queue(name)
+        return self.keyed_queues.setdefault((name, key), Queue(name, 1))
 
     def _queue(self, name: str) -> Queue:
         if name not in self.queues:

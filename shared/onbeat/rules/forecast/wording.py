@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from onbeat.model.pool import split_pool_name
 from onbeat.model.time import format_instant
-from onbeat.rules.forecast.conflicts import Conflict
+from onbeat.rules.forecast.conflicts import Conflict, shown
 from onbeat.rules.schedule.cron.zone import DAY, HOUR, MINUTE, SECOND, to_datetime
 
 MAX_NAMED = 3
@@ -50,7 +49,7 @@ def summary(conflict: Conflict) -> str:
         verb = f"wait{how_long}" if conflict.longest_wait else "be turned away"
         others = [name for name in conflict.holders if name not in conflict.stopped] or conflict.holders
         behind = f", behind {named(others)}" if others else ""
-        text = f"{who} would {verb} for {' '.join(split_pool_name(conflict.pool))}{behind}"
+        text = f"{who} would {verb} for {shown(conflict.pool)}{behind}"
     text += f", {f'{times} times from' if times > 1 else 'at'} {instant(conflict.at)}"
     costs = [f"losing {counted(conflict.dropped, 'run')}"] if conflict.dropped else []
     if late := sum(bool(run.breaches) for run in conflict.runs):

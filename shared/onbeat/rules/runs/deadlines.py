@@ -32,7 +32,7 @@ def ready_at(run: Run) -> datetime | None:
 
 def wake_at(run: Run, now: datetime, *, horizon: timedelta, grace: timedelta) -> datetime | None:
     """The earliest time at which something about the run would be overdue."""
-    if run.final:
+    if run.final or run.is_later:
         return None
     times: list[datetime | None] = [max(at, now) + timedelta(milliseconds=1) for at in open_deadlines(run).values()]
     if (lease := run.lease) and lease.stopping:

@@ -11,6 +11,8 @@ from onbeat.model.tenant import Limits
 
 # One point of priority is worth this much waiting, so a waiter of low priority is overtaken only for a bounded time.
 PRIORITY_STEP = timedelta(minutes=1)
+# Each run of a key that is waiting already puts a new one back by this much, so a backlog yields to the other keys.
+BACKLOG_STEP = timedelta(minutes=10)
 
 T = TypeVar("T")
 
@@ -39,6 +41,11 @@ def rank(priority: int, fire_at: datetime, run_id: str) -> str:
     waiter of all is first in each of its queues, and waits only for holders.
     """
     return f"{stamp(fire_at - priority * PRIORITY_STEP)}#{run_id}"
+
+
+def ranked_at(fire_at: datetime, backlog: int, ranked_to: datetime | None) -> datetime:
+    """Returns the time that a keyed run is ranked by. It is after that of every run of its key that is waiting."""
+    return max(fire_at + backlog * BACKLOG_STEP, ranked_to + timedelta(milliseconds=1) if ranked_to else fire_at)
 
 
 def demands(mutex: Iterable[str], resources: Mapping[str, int]) -> dict[str, int]:
@@ -82,12 +89,21 @@ def blocked(
     size_of: Callable[[str], float],
     fits: Callable[[str, int], bool],
     is_held_by_fan_out: Callable[[str], bool],
+    throttle: str | None = None,
+    keyed: Collection[str] = (),
 ) -> Blocked | NeverFits | None:
-    """Decides which pools block a run that has its turn. Returns None if the run may start."""
+    """Decides which pools block a run that has its turn. Returns None if the run may start.
+
+    `keyed` are the needs that only runs of its own key have.
+    """
     lacking = [name for name, units in needs.items() if not fits(name, units)]
     for name in lacking:
         if needs[name] > size_of(name):
             return NeverFits(name, needs[name], size_of(name))
+    own = [name for name in lacking if name in keyed]
+    # A run that waits for its key or a throttle reserves nothing that other keys need.
+    if own := own or ([throttle] if throttle and not lacking and not fits(throttle, 1) else []):
+        return Blocked(tuple(own), (*(name for name in standing_in if name in keyed and name not in own), *own))
     # A run queues for a quota only while nothing else stops it. Otherwise, runs that are stuck behind a mutex would
     # reserve the whole tenant's quota.
     lacking = lacking or [name for name, units in quotas.items() if not fits(name, units)][:1]
@@ -97,7 +113,7 @@ def blocked(
     if held := tuple(name for name in lacking if split_pool_name(name).kind == "mutex" and is_held_by_fan_out(name)):
         return Blocked(held, held)
     # A run that needs two pools keeps its place in both, or it could starve.
-    kept = [name for name in standing_in if name in needs and name not in lacking]
+    kept = [name for name in standing_in if (name in needs or name == throttle) and name not in lacking]
     return Blocked(tuple(lacking), (*kept, *lacking))
 
 

@@ -25,7 +25,7 @@ def position(run: Run) -> str:
 def learn(stats: TaskStats, run: Run, new_breaches: Collection[str]) -> TaskStats:
     """Returns the statistics after a change that moved the run to its state, or recorded these breaches, or both."""
     at = position(run)
-    if run.state != "scheduled" and run.id > (stats.last_run or ""):
+    if run.state != "scheduled" and not run.called_off and run.id > (stats.last_run or ""):
         stats = stats.but(last_run=run.id)
     if run.state == "succeeded" and at > stats.timed and (attempt := run.attempts[-1]).finished_at:
         took = max((attempt.finished_at - attempt.started_at).total_seconds(), 0)

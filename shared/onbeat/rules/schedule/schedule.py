@@ -11,7 +11,7 @@ from onbeat.rules.schedule.calendar import Calendar
 from onbeat.rules.schedule.cron.dialects import parse_cron
 from onbeat.rules.schedule.cron.expression import Expression
 from onbeat.rules.schedule.cron.notes import clock_change_notes, expression_notes
-from onbeat.rules.schedule.cron.rhythms import Cron, Every, Once, Rhythm
+from onbeat.rules.schedule.cron.rhythms import Cron, Every, EveryDays, Once, Rhythm
 from onbeat.rules.schedule.cron.wording import describe, local_time
 from onbeat.rules.schedule.cron.zone import END_OF_TIME, MILLISECOND, NEVER, Zone, to_datetime, to_millis, zone_named
 
@@ -61,13 +61,13 @@ class Schedule:
     def description(self) -> str:
         rhythm, zone = self._rhythm, self._zone
         parts = [describe(rhythm, zone)]
-        if self._start and not isinstance(rhythm, Every):
+        if self._start and not isinstance(rhythm, Every | EveryDays):
             parts.append(f"starting {local_time(self._start, zone)}")
         if self._end < END_OF_TIME:
             parts.append(f"ending {local_time(self._end, zone)}")
         if self._calendar and (phrases := self._calendar.phrases()):
             parts.append(f"except {', and '.join(phrases)}")
-        if isinstance(rhythm, Cron) and not rhythm.fire_after_gap:
+        if isinstance(rhythm, Cron | EveryDays) and not rhythm.fire_after_gap:
             parts.append("skipping times that the clocks jump over")
         return f"{', '.join(parts)} ({zone.name})"
 
@@ -102,7 +102,7 @@ class Schedule:
 def schedule_of(trigger: Trigger) -> Schedule:
     """Raises `Invalid`, naming the field, if the trigger is not timed, cannot be read, or can never fire."""
     # Keyed on the fields, since each load of a task makes a new Trigger, and pydantic is slow to compare two.
-    return _build(
+    schedule: Schedule = _build(
         trigger.cron,
         trigger.every or trigger.at,
         trigger.timezone,
@@ -111,7 +111,9 @@ def schedule_of(trigger: Trigger) -> Schedule:
         trigger.start_at,
         trigger.end_at,
         trigger.exclude,
+        bool(trigger.local_time),
     )
+    return schedule
 
 
 @lru_cache(maxsize=CACHED_SCHEDULES)
@@ -124,6 +126,7 @@ def _build(
     start_at: datetime | None,
     end_at: datetime | None,
     exclude: Exclude | None,
+    keeps_time_of_day: bool,
 ) -> Schedule:
     prefix, text = split_zone_prefix(cron or "")
     zone = _zone_of(timezone, prefix)
@@ -138,6 +141,11 @@ def _build(
             rhythm = Cron(expression, zone, fire_after_gap=on_gap != "skip")
             if rhythm.first_from(0) == NEVER:
                 raise Invalid("trigger.cron", f"never fires: there is no such time as {describe(rhythm, zone)!r}")
+        case timedelta() as interval if keeps_time_of_day and start_at:
+            wall = zone.wall_at(start) if start_at.tzinfo else to_millis(start_at)
+            rhythm = EveryDays(interval // MILLISECOND, wall, zone, fire_after_gap=on_gap != "skip")
+            # A start in the second pass of a repeated hour is still that day's slot.
+            start = min(start, zone.instant_at(wall))
         case timedelta() as interval:
             rhythm = Every(interval // MILLISECOND, origin=start)
         case datetime() as moment:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from onbeat.model.task import StoredTask
+from onbeat.model.time import LAST_INSTANT
 from onbeat.rules.schedule.cron.zone import SECOND, to_millis
 from onbeat.rules.schedule.schedule import Schedule, schedule_of
 
@@ -89,6 +90,19 @@ class Timetable:
         """Every firing after `now`. The first one's slot may have passed, if jitter puts its firing later."""
         start = max(self._look_back(now), min(now, self._task.scheduled_since))
         return (firing for firing in self.starting_at(start + MOMENT) if firing.fire_at > now)
+
+    def is_finished(self, now: datetime) -> bool:
+        """Whether it has a schedule, and that has no firing left. A pause makes no difference."""
+        return self.schedule is not None and next(self._unpaused().upcoming(now), None) is None
+
+    def last_firing(self, now: datetime) -> Firing | None:
+        """The last of the firings after `now`, whatever the pause."""
+        whole = self._unpaused()
+        first = next(whole.upcoming(now), None)
+        return first and whole.last_where(first, lambda _: True, LAST_INSTANT)
+
+    def _unpaused(self) -> "Timetable":
+        return Timetable(self._task.but(pause=None)) if self._task.pause else self
 
     def stands(self, slot: datetime, fire_at: datetime) -> bool:
         """Whether a run that was planned for this slot should still happen, after any edit or pause since."""

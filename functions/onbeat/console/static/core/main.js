@@ -20,6 +20,7 @@ const PAGES = {
   tasks: "tasks",
   "tasks/*": "task",
   "tasks/*/edit": "editor",
+  "tasks/*/delayed": "delayed",
   "new-task": "editor",
   runs: "runs",
   "runs/*": "run",

@@ -26,7 +26,7 @@ import {
   table,
   toneOf,
 } from "../ui/parts.js";
-import { cancelButton, lateness, retryButton, RUN, runState, said, taskLink, why } from "../ui/runs.js";
+import { cancelButton, keyLink, lateness, retryButton, RUN, runState, said, taskLink, why } from "../ui/runs.js";
 
 const MAX_LINES = 5000;
 const FOLLOWERS_SECONDS = 10;
@@ -120,7 +120,8 @@ function details(run, followers) {
     Task: taskLink(run.task),
     "Started by": words(run.triggered_by),
     "As of": [time(run.as_of), piped && [" · ", link("Pipeline", `/pipelines/${run.task}`, { as_of: run.as_of })]],
-    Key: run.key,
+    Key: run.key !== null && keyLink(run.key),
+    "Missed unless started by": run.start_before && time(run.start_before),
     Slot: run.slot && [
       time(run.slot),
       run.slots > 1 && [" to ", time(run.last_slot), ` (${plural(run.slots, "slot")})`],

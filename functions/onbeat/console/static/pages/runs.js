@@ -6,13 +6,17 @@ import { RUN, STATE_CHOICES } from "../ui/runs.js";
 export default function () {
   return [
     header("Runs", "The runs of every task, newest first."),
-    filters(searchFilter("task", "A task's full name"), choiceFilter("state", "State", STATE_CHOICES)),
-    list("/runs", [RUN.task, RUN.due, RUN.state, RUN.why, RUN.late, RUN.took, RUN.attempts, RUN.action], {
+    filters(
+      searchFilter("task", "A task's full name"),
+      searchFilter("key", "A whole key"),
+      choiceFilter("state", "State", STATE_CHOICES),
+    ),
+    list("/runs", [RUN.task, RUN.key, RUN.due, RUN.state, RUN.why, RUN.late, RUN.took, RUN.attempts, RUN.action], {
       key: (run) => run.id,
-      query: () => ({ task: param("task"), state: param("state") }),
+      query: () => ({ task: param("task"), key: param("key"), state: param("state") }),
       empty: () =>
         empty(
-          param("task") || param("state") ? "No run matches" : "No runs yet",
+          param("task") || param("key") || param("state") ? "No run matches" : "No runs yet",
           "Runs appear here as tasks come due.",
         ),
     }),

@@ -6,7 +6,8 @@ import { live } from "../core/live.js";
 import { may } from "../core/session.js";
 import { button } from "../ui/actions.js";
 import { latenessChart } from "../ui/charts.js";
-import { choiceFilter, filters, list } from "../ui/lists.js";
+import { DELAYED } from "../ui/delayed.js";
+import { choiceFilter, filters, list, loadPage, searchFilter } from "../ui/lists.js";
 import {
   card,
   code,
@@ -21,11 +22,14 @@ import {
   row,
   stat,
   stats,
+  table,
 } from "../ui/parts.js";
 import { periodFilter, rateStats, reports } from "../ui/report.js";
 import { RUN, STATE_CHOICES } from "../ui/runs.js";
 import { askToBackfill, askToDelete, askToRun, pauseButton, runButton } from "../ui/task-actions.js";
 import { TARGETS } from "../ui/task-form.js";
+
+const DELAYED_SHOWN = 3;
 
 /** @param {Task} task */
 function settings(task) {
@@ -34,22 +38,25 @@ function settings(task) {
   const needs = [
     ...(task.mutex ?? []).map((name) => `mutex ${name}`),
     ...Object.entries(task.resources ?? {}).map(([name, units]) => `${units} of ${name}`),
+    ...(typeof task.throttle === "string" ? [`throttle ${task.throttle}`] : []),
   ];
   const { last_run: _, ...document } = task;
   return card("Settings", [
     facts({
       Schedule: [task.schedule, task.trigger?.after && [" · ", link("Pipeline", `/pipelines/${task.name}`)]],
       Key: task.key && code(task.key),
+      Throttle:
+        task.throttle?.limit && `${task.throttle.limit} in ${task.throttle.per}${task.key ? ", for each key" : ""}`,
+      Queue:
+        task.max_queued !== undefined && `At most ${plural(task.max_queued, "run")}${task.key ? " of each key" : ""}`,
       Target: kind && [`${TARGETS[kind]} `, code(typeof target === "string" ? target : JSON.stringify(target))],
       Attempts: task.retry && `${plural(task.retry.max_attempts, "attempt")} of up to ${task.timeout}`,
       Policies: `Overlap: ${task.overlap} · Misfire: ${task.misfire}`,
-      SLA:
-        task.sla &&
-        [
-          `Start within ${task.sla.start_within}`,
-          task.sla.finish_within && `, finish within ${task.sla.finish_within}`,
-          task.sla.finish_by && `, finish by ${task.sla.finish_by}`,
-        ],
+      SLA: task.sla && [
+        `Start within ${task.sla.start_within}`,
+        task.sla.finish_within && `, finish within ${task.sla.finish_within}`,
+        task.sla.finish_by && `, finish by ${task.sla.finish_by}`,
+      ],
       Needs: needs.length > 0 && link(words(needs.join(", ")), "/pools"),
       Labels:
         labels.length > 0 &&
@@ -76,6 +83,7 @@ function heading(task) {
     button("With params…", () => askToRun(task), { role: "operator" }),
     pauseButton(task),
     timed && button("Backfill", () => askToBackfill(task), { role: "operator" }),
+    linkButton("Delayed runs", `/tasks/${task.name}/delayed`),
     may("admin") && linkButton("Edit", `/tasks/${task.name}/edit`),
     button("Delete", () => askToDelete(task), { role: "admin", kind: "danger" }),
   );
@@ -99,18 +107,46 @@ export default function (name) {
         ),
       [...task.warnings, error].map((warning) => warning && notice("warn", warning)),
       stats(
-        stat("Next run", ago(task.next_run_at), task.next_run_at ? time(task.next_run_at) : "None is planned"),
+        stat(
+          "Next run",
+          ago(task.next_run_at),
+          task.next_run_at
+            ? time(task.next_run_at)
+            : task.finished
+              ? "Finished: it has no slot left"
+              : "No slot is planned",
+        ),
         rateStats(data),
       ),
       columns(settings(task), data && latenessChart(data)),
     ],
   );
-  const runs = list("/runs", [RUN.due, RUN.state, RUN.why, RUN.by, RUN.late, RUN.took, RUN.attempts, RUN.action], {
-    limit: 20,
-    key: (run) => run.id,
-    query: () => ({ task: name, state: param("state") }),
-    empty: () =>
-      empty(param("state") ? "No run is in that state" : "No runs yet", "Runs appear here as they come due."),
-  });
-  return [about, filters(h("h2", null, "Runs"), choiceFilter("state", "State", STATE_CHOICES)), runs];
+  const runs = list(
+    "/runs",
+    [RUN.due, RUN.key, RUN.state, RUN.why, RUN.by, RUN.late, RUN.took, RUN.attempts, RUN.action],
+    {
+      limit: 20,
+      key: (run) => run.id,
+      query: () => ({ task: name, key: param("key"), state: param("state") }),
+      empty: () =>
+        empty(param("state") || param("key") ? "No run matches" : "No runs yet", "Runs appear here as they come due."),
+    },
+  );
+  const delayed = live(
+    () => loadPage(`/tasks/${encodeURIComponent(name)}/delayed`, { limit: DELAYED_SHOWN }),
+    ({ items, next_cursor: more }) =>
+      items.length > 0 &&
+      card(
+        more ? "The next delayed runs" : "Delayed runs",
+        table(DELAYED, items, { key: (run) => run.id }),
+        link(more ? "See them all" : "Search", `/tasks/${name}/delayed`),
+      ),
+    { quiet: true, every: 5 },
+  );
+  return [
+    about,
+    delayed,
+    filters(h("h2", null, "Runs"), searchFilter("key", "A whole key"), choiceFilter("state", "State", STATE_CHOICES)),
+    runs,
+  ];
 }

@@ -20,7 +20,13 @@ function named(task) {
     labels.length > LABELS_SHOWN &&
     h("span", { class: "tag wide", "data-tip": labels.join("\n") }, `+${labels.length - LABELS_SHOWN}`);
   return twoLines(
-    row(link(task.name, `/tasks/${task.name}`), task.paused && stateBadge("paused"), tags, more),
+    row(
+      link(task.name, `/tasks/${task.name}`),
+      task.paused && stateBadge("paused"),
+      task.finished && stateBadge("finished"),
+      tags,
+      more,
+    ),
     task.schedule,
   );
 }
@@ -28,7 +34,12 @@ function named(task) {
 export default function () {
   const recent = histories(RECENT_RUNS);
   const steps = pager();
-  const which = () => ({ prefix: param("prefix"), label: param("label"), state: param("state") });
+  const which = () => ({
+    prefix: param("prefix"),
+    label: param("label"),
+    state: param("state"),
+    finished: param("finished"),
+  });
   /** @type {Column<Task>[]} */
   const layout = [
     { title: "Task", cell: named, grow: true },
@@ -60,6 +71,7 @@ export default function () {
       searchFilter("prefix", "Name starts with"),
       searchFilter("label", "Label, such as team=data"),
       choiceFilter("state", "State", { "": "Active and paused", active: "Active", paused: "Paused" }),
+      choiceFilter("finished", "Finished", { "": "Finished or not", false: "Not finished", true: "Finished" }),
     ),
     live(load, (page) =>
       card(null, [table(layout, page.items, { key: (task) => task.name, empty: nothing() }), steps(page.next_cursor)]),

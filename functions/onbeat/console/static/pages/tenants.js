@@ -10,6 +10,7 @@ import { badge, card, code, empty, header, link, linkButton, muted, row, table, 
 
 const QUOTAS = {
   max_tasks: "Tasks",
+  max_delayed_runs: "Delayed runs",
   max_concurrent_runs: "Runs at once",
   runs_per_minute: "Runs a minute",
   requests_per_minute: "Requests a minute",
@@ -61,7 +62,11 @@ const remove = ({ name, health }) =>
   dialog({
     title: `Delete ${name}?`,
     body: [
-      h("p", null, `Its tasks (${number(health.tasks)}), keys, secrets and history are deleted too. This cannot be undone.`),
+      h(
+        "p",
+        null,
+        `Its tasks (${number(health.tasks)}), keys, secrets and history are deleted too. This cannot be undone.`,
+      ),
       field("Type its name to confirm", input({ name: "name" })),
     ],
     confirm: "Delete",

@@ -114,11 +114,12 @@ export function meter(done, total) {
 
 /**
  * @template T
- * @param {Column<T>[]} columns @param {T[]} rows @param {{key?: (row: T) => string, empty?: Child}} [options]
+ * @param {Column<T>[]} layout @param {T[]} rows @param {{key?: (row: T) => string, empty?: Child}} [options]
  * @returns {Child}
  */
-export function table(columns, rows, options = {}) {
+export function table(layout, rows, options = {}) {
   if (!rows.length) return options.empty ?? empty("Nothing here yet");
+  const columns = layout.filter(({ unless }) => !unless || !rows.every(unless));
   const classes = columns.map((column) =>
     [column.align, column.wide && "wide", column.grow && "grow"].filter(Boolean).join(" "),
   );

@@ -18,6 +18,12 @@ export function taskLink(name) {
   return h("a", { class: "name", href: to, "data-tip": name.length > 24 && name }, name);
 }
 
+/** Leads to the runs of that key. @param {string | null} key @param {string} [task] */
+export const keyLink = (key, task) =>
+  key === null
+    ? "–"
+    : h("a", { class: "name", href: href("/runs", { task, key }), "data-tip": key.length > 24 && key }, key);
+
 /** Why a run is as it is, in a line. @param {Run} run */
 export function why(run) {
   if (run.cancel_reason && !isFinal(run)) return `Being cancelled: ${run.cancel_reason}`;
@@ -62,7 +68,7 @@ export const retryButton = (run) =>
 export function cancelButton(run) {
   const ask = () =>
     dialog({
-      title: `Cancel this run of ${run.task}?`,
+      title: `Cancel this run of ${run.task}${run.key === null ? "" : ` for ${run.key}`}?`,
       body: field("Reason", input({ name: "reason" }), "Optional. It is kept with the run."),
       confirm: "Cancel the run",
       danger: true,
@@ -74,6 +80,7 @@ export function cancelButton(run) {
 /** @type {Record<string, Column<Run>>} */
 export const RUN = {
   task: { title: "Task", cell: (run) => taskLink(run.task) },
+  key: { title: "Key", cell: (run) => keyLink(run.key), wide: true, unless: (run) => run.key === null },
   due: { title: "Due", cell: (run) => link(time(run.fire_at), `/runs/${run.id}`) },
   state: { title: "State", cell: runState },
   why: { title: "Why", cell: explanation, grow: true, wide: true },

@@ -15,6 +15,7 @@ import { schemaForm } from "./schema-form.js";
 /** @param {Named} task @param {Json} params */
 async function trigger(task, params) {
   const run = await api.post(`/tasks/${task.name}/trigger`, { params, force: task.paused });
+  if (run.state === "skipped") return toast(`Skipped ${task.name}: ${run.reason}.`, "warn");
   toast([`Started ${task.name}. `, link("Watch the run", `/runs/${run.id}`)]);
 }
 
@@ -23,7 +24,11 @@ export function askToRun(task, schema) {
   const form = schema?.properties && schemaForm(schema);
   const free =
     schema !== null &&
-    field("Params", h("textarea", { name: "params", rows: 4, placeholder: "{}" }), "JSON. These values override the task's own params.");
+    field(
+      "Params",
+      h("textarea", { name: "params", rows: 4, placeholder: "{}" }),
+      "JSON. These values override the task's own params.",
+    );
   return dialog({
     title: `Run ${task.name} now`,
     body: [
@@ -79,11 +84,7 @@ export function askToBackfill(task) {
   });
   const closed = dialog({
     title: `Backfill ${task.name}`,
-    body: [
-      field("From", from),
-      field("To", to, `In ${zoneName()}. Slots that have run are left alone.`),
-      preview,
-    ],
+    body: [field("From", from), field("To", to, `In ${zoneName()}. Slots that have run are left alone.`), preview],
     confirm: "Backfill",
     submit: async (values) => toast(`Queued ${plural((await backfill(values, false)).runs.length, "run")}.`),
   });
@@ -97,7 +98,7 @@ export async function askToDelete(task) {
     title: `Delete ${task.name}?`,
     body: [
       await followersNotice(task.name),
-      h("p", null, "Its planned runs are removed, and waiting ones are cancelled. Its history stays."),
+      h("p", null, "Its planned runs are removed, and delayed or waiting ones are cancelled. Its history stays."),
     ],
     confirm: "Delete",
     danger: true,

@@ -27,7 +27,9 @@ const TRIGGERS = {
 };
 // Replies add these. `paused` is left out too, since pausing is not an edit.
 const STATUS =
-  "id tenant revision created_at updated_at state pause paused schedule next_run_at last_run warnings".split(" ");
+  "id tenant revision created_at updated_at state pause paused schedule next_run_at finished last_run warnings".split(
+    " ",
+  );
 
 /** @typedef {{show: (value: any) => string, read: (text: string, label: string) => unknown, rows?: number}} Codec */
 /** @type {Record<string, Codec>} */
@@ -109,6 +111,7 @@ export function taskForm(task) {
   /** @param {string} kind @param {string} example @param {Codec} [as] */
   const target = (kind, example, as) =>
     entry(`target.${kind}`, TARGETS[kind], { example, as, applies: () => what.value === kind });
+  const followsEvents = () => ["event", "after"].includes(when.value);
   /** @param {...Child} children */
   const across = (...children) => h("div", { class: "fields" }, children);
 
@@ -137,6 +140,12 @@ export function taskForm(task) {
           }),
         ),
         trigger("event", "Event pattern", { as: AS.json, example: '{"source": ["shop"]}' }),
+        entry("trigger.delay", "Delay", { example: "3d", applies: followsEvents }),
+        entry("trigger.cancel_on", "Cancel on", {
+          as: AS.json,
+          hint: "An event that matches this cancels its key's runs that have not started.",
+          applies: followsEvents,
+        }),
       ),
     ),
     card(
@@ -170,6 +179,8 @@ export function taskForm(task) {
           entry("overlap", "Overlap", { choices: ["skip", "queue", "replace", "allow"] }),
           entry("misfire", "Misfire", { choices: ["latest", "all", "skip"] }),
           entry("mutex", "Mutexes", { as: AS.list }),
+          entry("key", "Key", { example: "event.detail.customer" }),
+          entry("max_queued", "Most runs queued", { as: AS.number }),
           entry("expected_duration", "Expected duration"),
           entry("sla.start_within", "Start within", { example: "60s" }),
           entry("sla.finish_within", "Finish within"),

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from onbeat.rules.schedule.cron import fields
 from onbeat.rules.schedule.cron.expression import EVERY_MONTH_DAY, EVERY_WEEK_DAY, Expression
-from onbeat.rules.schedule.cron.rhythms import Cron, Every, Once, Rhythm
+from onbeat.rules.schedule.cron.rhythms import Cron, Every, EveryDays, Once, Rhythm
 from onbeat.rules.schedule.cron.wording import clock, length, listed, month_days, month_names, week_days
 from onbeat.rules.schedule.cron.zone import DAY, HOUR, MINUTE, Span, Zone, date_of, to_millis
 
@@ -34,6 +34,8 @@ def clock_change_notes(rhythm: Rhythm, zone: Zone, after: int, allowed: Callable
                 effect = _effect_on_cron(rhythm, change, allowed)
             case Every():
                 effect = _effect_on_every(rhythm, change, allowed)
+            case EveryDays():
+                effect = _effect_on_days(rhythm, change, allowed)
             case Once():
                 effect = _effect_on_once(rhythm, change) if allowed(rhythm.slot) else None
         if effect:
@@ -81,8 +83,18 @@ def _effect_on_every(every: Every, change: Span, allowed: Callable[[int], bool])
         return None
     return (
         f"the slots will move from {clock(slot + change.offset_before)} to {clock(slot + change.offset)} local time, "
-        "since an interval counts real time; use a cron expression to keep the time of day"
+        "since an interval counts real time; set local_time: true, or use a cron expression, to keep the time of day"
     )
+
+
+def _effect_on_days(days: EveryDays, change: Span, allowed: Callable[[int], bool]) -> str | None:
+    old, new = change.start + change.offset_before, change.start + change.offset
+    wall = min(old, new) + (days.origin - min(old, new)) % days.interval
+    if wall >= max(old, new) or not allowed(days.zone.instant_at(wall)):
+        return None
+    if new < old:
+        return f"the {clock(wall)} slot will fire on the first pass only"
+    return f"the {clock(wall)} slot will {f'fire once, at {clock(new)}' if days.fire_after_gap else 'be skipped'}"
 
 
 def _effect_on_once(once: Once, change: Span) -> str | None:

@@ -1,4 +1,4 @@
-"""The three ways in which slots fall in real time, before bounds and exclusions. The DST rule is in `Cron`."""
+"""The ways in which slots fall in real time, before bounds and exclusions. The DST rule is in `Cron`."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -58,6 +58,34 @@ class Every:
 
 
 @dataclass(frozen=True, slots=True)
+class EveryDays:
+    """Whole days apart on the zone's clocks, under the rule of a cron expression with a fixed time."""
+
+    interval: int
+    # A wall time.
+    origin: int
+    zone: Zone
+    fire_after_gap: bool
+
+    def first_from(self, instant: int) -> int:
+        wall = instant - LARGEST_CHANGE
+        wall += (self.origin - wall) % self.interval
+        while wall <= END_OF_TIME:
+            slot = self.zone.instant_at(wall)
+            if slot >= instant and (self.fire_after_gap or self.zone.wall_at(slot) == wall):
+                return slot
+            wall += self.interval
+        return NEVER
+
+    def count(self, start: int, stop: int) -> int:
+        """How many slots are at or after `start`, and before `stop`."""
+        total = 0
+        while (slot := self.first_from(start)) < stop:
+            start, total = slot + 1, total + 1
+        return total
+
+
+@dataclass(frozen=True, slots=True)
 class Once:
     slot: int
     written: datetime
@@ -70,4 +98,4 @@ class Once:
         return int(start <= self.slot < stop)
 
 
-Rhythm = Cron | Every | Once
+Rhythm = Cron | Every | EveryDays | Once

@@ -7,7 +7,7 @@ from itertools import pairwise
 from onbeat.model.trigger import WEEKDAY_NAMES, format_clock
 from onbeat.rules.schedule.cron.expression import EVERY_MONTH_DAY, EVERY_WEEK_DAY, Expression
 from onbeat.rules.schedule.cron.fields import HOURS, LAST, MINUTES, MONTH_NAMES, MONTHS, MonthDay, WeekDay
-from onbeat.rules.schedule.cron.rhythms import Cron, Every, Once, Rhythm
+from onbeat.rules.schedule.cron.rhythms import Cron, Every, EveryDays, Once, Rhythm
 from onbeat.rules.schedule.cron.zone import DAY, HOUR, MINUTE, SECOND, Zone, date_of
 
 # The year 2100.
@@ -26,6 +26,8 @@ def describe(rhythm: Rhythm, zone: Zone) -> str:
             odd = origin or HOUR % interval or zone.span_at(_UNDER_TODAYS_RULES).offset % interval
             counted = f", counted from {local_time(origin, zone)}" if odd else ""
             return _every(interval) + counted
+        case EveryDays(interval, origin):
+            return f"{_every(interval)} at {clock(origin)}, counted from {date_of(origin)}"
         case Cron(expression):
             return _times(expression) + _dates(expression)
 

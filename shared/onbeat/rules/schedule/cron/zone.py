@@ -76,9 +76,10 @@ class Zone:
 
     def instant_of(self, moment: datetime) -> int:
         """A naive time that happens twice means its first pass; one that is skipped, the first instant after it."""
-        if moment.tzinfo:
-            return to_millis(moment)
-        wall = to_millis(moment)
+        return to_millis(moment) if moment.tzinfo else self.instant_at(to_millis(moment))
+
+    def instant_at(self, wall: int) -> int:
+        """The same for a wall time."""
         span = self.span_at(wall - LARGEST_CHANGE)
         while wall - span.offset >= span.end:
             span = self.span_at(span.end)

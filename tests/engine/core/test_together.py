@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onbeat.engine.events import shared_intake
-from onbeat.engine.events.intake import Arrival
+from onbeat.engine.core import together
+from onbeat.engine.events.intake import Arrival, receive_one
 from onbeat.model.errors import Unavailable
 from onbeat.model.event import Event
 from tests.support.faults import writing
@@ -16,7 +16,7 @@ from tests.support.world import START
 
 def publish(world, identity, tenant="default"):
     event = Event(id=identity, source="shop", detail_type="sale", time=START, detail={})
-    return shared_intake.receive_one(world.engine, Arrival(tenant, event))
+    return receive_one(world.engine, Arrival(tenant, event))
 
 
 @pytest.fixture
@@ -29,11 +29,11 @@ def held(world, store):
         futures = [threads.submit(publish, world, "first")]
         assert reached.wait(30)
         futures += [threads.submit(publish, world, f"e{number}") for number in range(5)]
-        eventually(lambda: sum(map(len, shared_intake._queues.values())) == 5)
+        eventually(lambda: sum(map(len, together._queues.values())) == 5)
         store.commits.clear()
         yield futures, release
         release.set()
-    assert shared_intake._queues == {}
+    assert together._queues == {}
 
 
 def test_those_that_waited_share_one_commit_and_each_gets_its_own_run(world, store, held):
