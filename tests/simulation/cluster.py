@@ -12,6 +12,7 @@ from onbeat.engine.core.log import logger
 from onbeat.engine.execution.worker import Worker
 from onbeat.model.errors import Conflict, Invalid, NotFound, Paused, Unavailable
 from tests.simulation.chaos import MAX_SKEW, Chaos
+from tests.simulation.customer_workload import DELAYED_ACTS
 from tests.simulation.evidence import Evidence
 from tests.simulation.memory_store import MemoryBlobs, MemoryStore
 from tests.simulation.model import Model, Violation
@@ -199,7 +200,8 @@ class Cluster:
         self.time.spawn(0, live)
 
     def _work(self, process):
-        worker = self._workers[process] = Worker(process.engine, process.name, capacity=self.random.choice((2, 9)))
+        options = {"capacity": self.random.choice((2, 9)), "claims_next": self.random.random() < 0.5}
+        worker = self._workers[process] = Worker(process.engine, process.name, **options)
         try:
             while True:
                 at = worker.next_at()
@@ -225,9 +227,16 @@ class Cluster:
                 change_feed.consume(process.engine, shard, interrupt)
 
     def _operate(self, workload, act, process):
-        runs = self.model.tenants[workload.tenant].runs
+        runs, began = self.model.tenants[workload.tenant].runs, self.time.now
+
+        def cancelled(key):
+            self.evidence.cancels.append((workload.tenant, key, began, self.time.now))
+
         with suppress(Conflict, Invalid, NotFound, Paused):
-            workload.perform(act, process.engine, {run.id: run.state for run in runs.values()})
+            if act in DELAYED_ACTS:
+                workload.customers.perform(act, process.engine, cancelled)
+            else:
+                workload.perform(act, process.engine, {run.id: run.state for run in runs.values()})
             self.chaos.fired[act] += 1
 
 

@@ -49,5 +49,7 @@ class Evidence:
     bearers: dict[str, tuple[str, int]] = field(default_factory=dict)
     # The tenant and id of each event whose sender was told that it had arrived.
     accepted: set[tuple[str, str]] = field(default_factory=set)
+    # For each request to cancel delayed runs that was answered: its tenant and key, and when it began and ended.
+    cancels: list[tuple[str, str, int, int]] = field(default_factory=list)
     # Each one's id, type and detail, as the bus got them.
     events: list[tuple[str, str, dict]] = field(default_factory=list)

@@ -30,7 +30,7 @@ class Model:
         by_tenant = defaultdict(lambda: defaultdict(list))
         for (partition, sort), body in sorted(commit.rows.items()):
             kind, tenant, *_ = (*partition.split("#"), sort)
-            if kind in ("tenant", "run", "task", "pool", "cursor", "event"):
+            if kind in ("tenant", "run", "task", "pool", "cursor", "event", "unstarted", "count"):
                 row = body and json.loads(body)["doc"]
                 require(not row or row.get("tenant", tenant) == tenant, APART, f"{partition} holds another's record")
                 by_tenant[tenant][kind].append((partition, sort, row))

@@ -23,6 +23,10 @@ FEATURES = (
     "joins: run again after a parent was",
     "pipeline backfills: succeeded",
     "pipeline backfills: failed",
+    "keys: runs that started with others queued",
+    "keys: runs that waited for a throttle",
+    "keys: runs beyond max_queued",
+    *(f"delayed runs: {end}" for end in ("started", "cancelled", "missed")),
     "fan-outs: succeeded",
     "fan-outs: failed",
     "fan-outs: shards",
@@ -51,6 +55,7 @@ def features_of(cluster):
         seen["debounce: events folded into a pending run"] += sum(
             len(ids) - 1 for ids in tenant.triggers.folded.values()
         )
+        seen += tenant.customers.seen
         seen["joins: attempts started"] += tenant.pipelines.started
         seen["joins: run again after a parent was"] += tenant.pipelines.reopened
         seen["refusals: attempts taken back"] += tenant.refusals

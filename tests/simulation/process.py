@@ -15,8 +15,8 @@ from tests.support.faults import Crash
 from tests.support.world import FAIL, FakeMetrics
 
 SETTINGS = Settings(public_url="http://onbeat.test", horizon=timedelta(seconds=7), grace=timedelta(seconds=3))
-# Timers reach beyond the horizon and quotas are striped, as on AWS.
-SETTINGS = replace(SETTINGS, longest_timer=timedelta(seconds=12), stripes=2, striped_from=1)
+# Timers reach beyond the horizon, quotas are striped and cursors hold copies of their tasks, as on AWS.
+SETTINGS = replace(SETTINGS, longest_timer=timedelta(seconds=12), stripes=2, striped_from=1, copied_from=1)
 # Each port call, and how much likelier than usual a crash or a long stall is there. Reads far outnumber the rest.
 PORT_CALLS = {
     "store.get_many": 0.3,

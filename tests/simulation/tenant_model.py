@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from tests.simulation.customers import REMIND, Customers
 from tests.simulation.pipelines import BACKFILL, Pipelines
 from tests.simulation.rows import FOR_EVER, RunRow, Version, in_force, length_of, require, time_of
 from tests.simulation.shards import Shards
@@ -20,7 +21,7 @@ class TenantModel:
         self.runs = {}
         self._versions = defaultdict(lambda: [Version(None, 0, 0)])
         self._slots, self.triggers, self._shards = Slots(self._versions), Triggers(self._versions), Shards()
-        self.pipelines = Pipelines(self._versions)
+        self.pipelines, self.customers = Pipelines(self._versions), Customers(self._versions, evidence)
         self._limits = {}
         self._pools, self._waiters, self._cursors = {}, {}, {}
         # By run: when it was made, and the units that it holds while it runs.
@@ -56,10 +57,12 @@ class TenantModel:
             written += [(old, new)] if new else []
         self._shards.judge(written)
         for _, sort, row in by_kind["event"]:
-            if sort != "-":
+            if sort != "-" and row["task"] != REMIND:
                 self.triggers.absorbed(row, next((run for _, run in written if run.id == row["run_id"]), None))
         for run in started:
             self._attempt_started(commit, run)
+            self.customers.attempt_started(commit, run)
+        self.customers.committed(by_kind, self.runs, self.triggers.events)
         for _, name, row in by_kind["task"]:
             self._versions[name].append(Version(row, commit.began, commit.at + self._evidence.max_skew))
         for _, _, row in by_kind["tenant"]:
@@ -103,6 +106,7 @@ class TenantModel:
         accepted = {identity for tenant, identity in self._evidence.accepted if tenant == self._name}
         self.triggers.judge(self.runs, accepted, calls, self._jump)
         self.pipelines.judge(self.runs)
+        self.customers.judge(self.runs, [cancel[1:] for cancel in self._evidence.cancels if cancel[0] == self._name])
         self._judge_events()
 
     def _run_written(self, commit, old, new):
@@ -112,6 +116,7 @@ class TenantModel:
             require(old.cause != "event", "one run for each event", f"{old} was deleted")
             if self._jump.by and old.row.get("revision"):
                 self._forgotten.add(old.id)
+            self.customers.run_removed(old)
             self._slots.removed(self.runs.pop(old.id))
             self._withdrawn += filter(None, [self._first_lives.pop(old.id, None)])
             return []
@@ -123,6 +128,7 @@ class TenantModel:
             # It is Onbeat's own run: it calls nothing, holds nothing and publishes nothing.
             return []
         self.triggers.run_written(old, new)
+        self.customers.run_written(commit, old, new)
         if old and old.cause == "event" and old.state == new.state == "scheduled":
             self._withdrawn.append((old, commit.at))
         if new.generation == 1:
@@ -143,7 +149,7 @@ class TenantModel:
 
     def _turns_back(self, commit, run):
         """Whether this commit may undo the run, as one that a clock which was ahead has brought about."""
-        slot = run.time("last_slot") or run.time("slot") or 0
+        slot = run.time("last_slot") or run.time("slot") or ("delay" in run.row and run.time("fire_at"))
         if not (self._jump.corrected_at and commit.by.startswith("planner") and slot):
             return False
         require(not run.attempts, RECOVERY, f"{commit.by} undid {run}, which had run")
@@ -209,7 +215,8 @@ class TenantModel:
         most = max(version.document["retry"]["max_attempts"] for version in versions if version.document)
         require(identity[1] <= most, "at most max_attempts", f"{run} began attempt {identity[1]} of {most}")
 
-        mutexes = [f"mutex {name}" for name in task["mutex"]]
+        key = run.row.get("key_value") if "turn_key" in run.row else None
+        mutexes = [f"mutex {name}".replace("{key}", key or "") for name in task["mutex"]]
         for fenced in (run.task, *mutexes):
             # Attempts of one task that are claimed together are met here in no particular order.
             rising = attempt["fence"] > self._fences[fenced] or self._fences[fenced, "by"] is commit
@@ -217,15 +224,17 @@ class TenantModel:
             self._fences[fenced], self._fences[fenced, "by"] = max(attempt["fence"], self._fences[fenced]), commit
 
         # A shard takes no turn, since its parent bounds how many run at once.
-        turn = [] if "shard" in run.row else [run.task]
+        lane = run.task if key is None else f"{run.task} for {key}"
+        turn = [] if "shard" in run.row else [lane]
         self._held[run.id] = dict.fromkeys((*mutexes, "quota", *turn), 1) | task["resources"]
         # A run that overlap let in before an edit stays in.
-        since = min(self._made_at[each] for each, held in self._held.items() if run.task in held or each == run.id)
+        since = min(self._made_at[each] for each, held in self._held.items() if lane in held or each == run.id)
         turns = max(version.turns for version in in_force(versions, since, FOR_EVER))
-        sizes = self._limits["pools"] | {"quota": self._limits["max_concurrent_runs"] or FOR_EVER, run.task: turns}
+        sizes = self._limits["pools"] | {"quota": self._limits["max_concurrent_runs"] or FOR_EVER, lane: turns}
         for pool in self._held[run.id]:
             used = sum(held.get(pool, 0) for held in self._held.values())
-            require(used <= sizes.get(pool, 1), "no pool is exceeded", f"{run} makes {used} in {pool}")
+            promise = "no key is over its limit" if " for " in pool or "customer:" in pool else "no pool is exceeded"
+            require(used <= sizes.get(pool, 1), promise, f"{run} makes {used} in {pool}")
         # A start by a slow clock counts in the minute that others have already reached.
         minute = max(started // 60_000, *self._starts_by_minute, 0)
         self._starts_by_minute[minute] += 1
@@ -279,6 +288,8 @@ class TenantModel:
         for run, seen_at in (*self._first_lives.values(), *self._withdrawn):
             # A join has no deadline until its last parent has succeeded.
             waited = "join" in run.row and "upstream" not in run.row
+            # A delayed run gets its deadlines from its task as that stands when a worker comes to it.
+            waited = waited or ("delay" in run.row and "start_by" not in run.row)
             if run.cause == "backfill" or waited or {"shard", "step_of"} & run.row.keys():
                 continue
             versions, fire_at, finished = self._versions[run.task], run.time("fire_at"), run.time("finished_at")

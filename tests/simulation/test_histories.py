@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,14 +20,16 @@ from onbeat.engine.background import change_feed, clock_jumps, passes, turning_b
 from onbeat.engine.events import intake
 from onbeat.engine.execution import attempts, callbacks
 from onbeat.engine.pipelines import backfills, rounds
-from onbeat.engine.runs import fan_out, joins, lifecycle, pools
+from onbeat.engine.runs import admission, cancels, fan_out, joins, lifecycle, pools
 from onbeat.engine.tasks import missed_slots
 from onbeat.model.errors import Unavailable
+from onbeat.model.pool import Throttle
 from onbeat.model.run import STATES, Run
 from onbeat.ports.store import Put
 from tests.simulation import soak
 from tests.simulation.chaos import RATES
 from tests.simulation.cluster import Cluster
+from tests.simulation.customer_workload import DELAYED_ACTS
 from tests.simulation.model import Violation
 from tests.simulation.occurrences import FEATURES, features_of
 from tests.simulation.process import PORT_CALLS, Process
@@ -34,7 +37,7 @@ from tests.simulation.workload import ACTS, PARENT, SHARD, TIMED
 
 QUICK_SET = range(100)
 OUTSIDERS = ("fan out", "backfill pipeline", "retry a step", "event sent again", "callback taken", "callback refused")
-MODEL = ("model", "tenant_model", "slots", "triggers", "shards", "pipelines", "rows", "evidence")
+MODEL = ("model", "tenant_model", "slots", "triggers", "shards", "pipelines", "customers", "rows", "evidence")
 HERE = Path(__file__).parent
 
 
@@ -51,7 +54,7 @@ def test_every_promise_holds_through_every_kind_of_fault():
         ended |= {(run.row["tenant"], run.task, run.state) for run in cluster.model.runs}
         features += features_of(cluster)
     crashes = {f"crash {side} {call}" for side in ("before", "after") for call in PORT_CALLS}
-    assert {*RATES, *crashes, *ACTS, *OUTSIDERS, "conflict"} - fired.keys() == {"crash"}
+    assert {*RATES, *crashes, *ACTS, *DELAYED_ACTS, *OUTSIDERS, "conflict"} - fired.keys() == {"crash"}
     assert states >= set(STATES) - {"scheduled"}
     assert endings == {"succeeded", "failed", "timed_out", "cancelled", "lost"}
     tasks = ("a", "listener", "debounced", "follower", PARENT, SHARD)
@@ -203,6 +206,27 @@ def with_a_backfill_that_overlooks_failures(patch):
     patch.setattr(rounds, "Standing", lambda busy, failure, kind=rounds.Standing: kind(busy, None))
 
 
+def without_limits_by_key(patch):
+    has_room = pools.has_room
+    patch.setattr(pools, "has_room", lambda txn, pool, *rest: pool.keyed or has_room(txn, pool, *rest))
+
+
+def with_a_key_s_newest_run_first(patch):
+    patch.setattr(admission, "ranked_at", lambda fire_at, backlog, ranked_to: fire_at - backlog * timedelta(hours=1))
+
+
+def with_a_throttle_that_forgets_starts(patch):
+    patch.setattr(Throttle, "started", lambda throttle, now: throttle)
+
+
+def with_a_cancel_that_finds_nothing(patch):
+    patch.setattr(cancels, "cancel_key", lambda *_, **__: cancels.Cancelled([], complete=True))
+
+
+def with_late_delayed_runs_dropped(patch):
+    patch.setattr(admission, "expire", lambda txn, run: run.pending_delay and lifecycle.close(txn, run, "missed", ""))
+
+
 @pytest.mark.parametrize(
     ("break_it", "promise"),
     [
@@ -227,6 +251,11 @@ def with_a_backfill_that_overlooks_failures(patch):
         (with_a_join_that_overlooks_a_parent, "a join starts once"),
         (with_a_backfill_that_takes_all_at_once, "a backfill goes in order"),
         (with_a_backfill_that_overlooks_failures, "a backfill goes in order"),
+        (without_limits_by_key, "no key is over its limit"),
+        (with_a_key_s_newest_run_first, "a key's runs start in order"),
+        (with_a_throttle_that_forgets_starts, "no window is over its throttle"),
+        (with_a_cancel_that_finds_nothing, "started or cancelled"),
+        (with_late_delayed_runs_dropped, "started or cancelled"),
         (without_turning_back, "tasks outlive a clock jump"),
         (without_bringing_slots_back, "tasks outlive a clock jump"),
         (with_slots_that_ran_turned_back, "tasks outlive a clock jump"),

@@ -11,7 +11,7 @@ class Triggers:
     def __init__(self, versions):
         self._versions = versions
         # By stored id: the event, and when it was received.
-        self._events = {}
+        self.events = {}
         # By task and what an event tells of: the ids of the runs that it started, or was folded into.
         self._runs = defaultdict(set)
         # By debounced run, the stored ids of its events.
@@ -19,8 +19,8 @@ class Triggers:
         self._successes = set()
 
     def event_written(self, row):
-        require(row["id"] not in self._events, ONCE, f"event {row['event']['id']} was stored twice")
-        self._events[row["id"]] = row["event"], time_of(row["received_at"])
+        require(row["id"] not in self.events, ONCE, f"event {row['event']['id']} was stored twice")
+        self.events[row["id"]] = row["event"], time_of(row["received_at"])
 
     def run_written(self, old, new):
         if new.state == "succeeded":
@@ -44,8 +44,12 @@ class Triggers:
             trigger = versions[1].document.get("trigger") or {}
             if isinstance(trigger.get("after"), list):
                 continue
+            # An event's id starts with its type.
+            kind = (trigger.get("event") or {}).get("detail-type", ["order"])[0]
             owed = (
-                accepted if trigger.get("event") else {s[1:] for s in self._successes if s[0] == trigger.get("after")}
+                {each for each in accepted if each.startswith(kind)}
+                if trigger.get("event")
+                else {s[1:] for s in self._successes if s[0] == trigger.get("after")}
             )
             started = {subject: ids for (name, subject), ids in self._runs.items() if name == task}
             promise = DEBOUNCE if trigger.get("debounce") else ONCE
@@ -54,14 +58,14 @@ class Triggers:
             for subject, ids in started.items():
                 require(len(ids) == 1, promise, f"{subject} is in each of {sorted(ids)}")
         for run_id, stored_ids in self.folded.items():
-            events, kept = [self._events[each] for each in stored_ids], self._events[runs[run_id].row["event"]]
+            events, kept = [self.events[each] for each in stored_ids], self.events[runs[run_id].row["event"]]
             require(len({event["detail"]["key"] for event, _ in events}) == 1, DEBOUNCE, f"{run_id} mixes keys")
             # Events that were received by different clocks have no order.
             if len({jump.is_ahead(at) for _, at in events}) == 1:
                 require(kept in events and kept[1] == max(at for _, at in events), DEBOUNCE, f"{run_id} is not latest")
         for call in calls:
             stored_id = runs[call.run_id].row.get("event")
-            given = stored_id and self._events[stored_id][0]["id"]
+            given = stored_id and self.events[stored_id][0]["id"]
             # A join that runs again has a later event.
             require(
                 call.event == given or "join" in runs[call.run_id].row,
@@ -70,5 +74,5 @@ class Triggers:
             )
 
     def _subject(self, stored_id):
-        event = self._events[stored_id][0]
+        event = self.events[stored_id][0]
         return (event["detail"]["id"], event["detail"]["generation"]) if event["source"] == "onbeat" else event["id"]

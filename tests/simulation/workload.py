@@ -15,6 +15,7 @@ from onbeat.model.run import Run, run_partition
 from onbeat.model.tenant import Limits
 from onbeat.ports.host import Spread
 from onbeat.ports.targets import Outcome
+from tests.simulation.customer_workload import CustomerWorkload
 from tests.simulation.timeline import ORIGIN, instant
 from tests.support.world import FAIL
 
@@ -51,6 +52,11 @@ class Workload:
                 self._documents |= {name: self._document(name) | fields for name, fields in documents.items()}
         if len(timed) > 1 and random.random() < 0.35:
             self._add_pipeline()
+        self.customers = None
+        if len(timed) > 1 and random.random() < 0.4:
+            self.customers = CustomerWorkload(random, self._actor, END, jumps=end != END)
+            for name, fields in self.customers.documents.items():
+                self._documents[name] = self._document(name) | fields
 
     def _add_pipeline(self):
         """Two first steps with the same slots, their join, and a last step. Operators edit none of them."""
@@ -77,11 +83,14 @@ class Workload:
             allowed_targets=("*",),
         )
         tenants.put_tenant(engine, self._actor, self.tenant, limits)
+        if self.customers:
+            self.customers.set_up(engine)
         for document in self._documents.values():
             register.register(engine, self._actor, document)
 
     def acts(self):
         """Times and names. Half fall just beside a slot, where they race with its claim."""
+        yield from self.customers.acts() if self.customers else ()
         if PARENT in self._documents:
             yield self._random.randrange(ORIGIN + 1000, END - 15_000), "fan out"
         if JOIN in self._documents:
@@ -96,6 +105,7 @@ class Workload:
 
     def events(self):
         """Times and events. They come in a cluster, so that some fall within one debounce window."""
+        yield from self.customers.events() if self.customers else ()
         if self._documents.keys() & {"listener", "debounced"}:
             first = self._random.randrange(ORIGIN + 1000, END - 8000)
             for number in range(self._random.randint(2, 5)):
