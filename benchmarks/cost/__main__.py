@@ -9,17 +9,20 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.cost import report, stack, workloads
+from benchmarks.cost import delayed, report, stack, workloads
 from benchmarks.cost.limits import Limits
 from benchmarks.cost.workloads import COST_CASES, LOAD_CASES
 
 PAGE = Path(__file__).parents[2] / "docs/cost.md"
-CASES = COST_CASES | LOAD_CASES
+PRICED = COST_CASES | delayed.DELAYED_CASES
+CASES = PRICED | LOAD_CASES
 
 
 def _play(name, case, seed):
     print(f"Simulating {name}", file=sys.stderr)
-    return (workloads.load if name in LOAD_CASES else workloads.cost)(case, seed)
+    return (workloads.load if name in LOAD_CASES else workloads.cost if name in COST_CASES else delayed.cost)(
+        case, seed
+    )
 
 
 def main() -> None:
@@ -50,7 +53,7 @@ def main() -> None:
         cases[name] = replace(case, options=case.options | given.options, limits=replace(case.limits, **given.limits))
     with ProcessPoolExecutor(given.jobs) as pool:
         playing = {name: pool.submit(_play, name, case, given.seed) for name, case in cases.items()}
-    costs, loads = ({n: playing[n].result() for n in cases if n in kind} for kind in (COST_CASES, LOAD_CASES))
+    costs, loads = ({n: playing[n].result() for n in cases if n in kind} for kind in (PRICED, LOAD_CASES))
     if given.cases:
         tables = {
             f"{name}: {title}": table

@@ -24,6 +24,7 @@ PRICES = {
     # $0.50 a GB taken in, and $0.03 for keeping it a month.
     "Log bytes": ("log", 0.53e6 / GB),
     "KMS decryptions of the signing key": ("decryptions", 3.00),
+    "API Gateway requests": ("gateway", 1.00),
     "Scheduler firings": ("schedules", 1.00),
     "Express executions": ("express", 1.00),
     # Each is billed for 64 MB, in steps of 100 ms, waits included.

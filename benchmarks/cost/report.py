@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 from benchmarks.cost import prices, stream, workloads
+from benchmarks.cost.delayed import DELAYED_CASES
 from benchmarks.cost.meter import total
 from benchmarks.cost.stack import synthesised
 
@@ -95,7 +96,7 @@ def targets(costs, loads):
         target = f"{full.tasks:,}, p99 under {P99_TARGET} s"
         rows.append((f"`{name}`: runs a minute, {case.title.lower()}", figure, target, verdict, *_health(result)))
     for name, result in costs.items():
-        full = workloads.COST_CASES[name]
+        full = (workloads.COST_CASES | DELAYED_CASES)[name]
         for provisioned in (False, True) if (name, True) in COST_TARGETS else (False,):
             spent = sum(prices.million_runs(result, provisioned=provisioned).values())
             target = COST_TARGETS.get((name, provisioned)) if result.case.tasks == full.tasks else None

@@ -102,8 +102,12 @@ def cost(case, seed=0):
     length = max(case.period, LONGEST_TIMER.seconds)
     # It begins between two sweeps, so that the idle stack has just as many.
     begin = max(WINDOW.seconds // case.period + 1, KNOWN_AFTER) * case.period + 5
-    result = _play(case, seed, first=10, begin=begin, length=length)
-    for step, counts in _idle(synthesised(case.options), begin, length, seed).items():
+    return less_idle(_play(case, seed, first=10, begin=begin, length=length), begin, length, seed)
+
+
+def less_idle(result, begin, length, seed):
+    """Subtracts what an idle stack uses in the same time."""
+    for step, counts in _idle(synthesised(result.case.options), begin, length, seed).items():
         result.used[step].subtract(counts)
     return result
 
@@ -148,31 +152,37 @@ def _play(case, seed, first, begin, length):
             )
             runs |= {run_id(owner, name, slot): (millis(slot), 1 + fails) for slot in measured}
             following.append(Run.key_of(owner, run_id(owner, name, later)))
-        cloud.deploy(lambda engine: _register(engine, documents))
+        cloud.deploy(lambda engine: add_tasks(engine, documents))
         cloud.run_until(begin)
         # The peaks and troubles of the time before still count, since the measured runs were planned then.
         cloud.meter.used.clear()
-        cloud.run_until(end := begin + length)
-        used, calls, planned = _copied(cloud.meter.used), cloud.targets.calls, sum(map(cloud.table.has, following))
-        for extra in range(5, PATIENCE + 1, 5):
-            cloud.run_until(end + extra)
-            if not (lost := sum(len(calls[run]) < needed for run, (_, needed) in runs.items())):
-                break
-        return Result(
-            case,
-            len(runs),
-            used,
-            cloud.meter.troubles.copy(),
-            cloud.meter.places.copy(),
-            cloud.meter.peaks.copy(),
-            sorted((calls[run][0] - due) / 1000 if calls[run] else math.inf for run, (due, _) in runs.items()),
-            lost,
-            sum(len(calls[run]) > needed for run, (_, needed) in runs.items()),
-            planned,
-        )
+        return result_of(cloud, case, runs, begin + length, following)
 
 
-def _register(engine, documents):
+def result_of(cloud, case, runs, end, following=()):
+    """Plays to the end of the measured time, and judges the runs. Each is given with its due time and its calls."""
+    cloud.run_until(end)
+    used, calls, planned = _copied(cloud.meter.used), cloud.targets.calls, sum(map(cloud.table.has, following))
+    for extra in range(5, PATIENCE + 1, 5):
+        cloud.run_until(end + extra)
+        if not (lost := sum(len(calls[run]) < needed for run, (_, needed) in runs.items())):
+            break
+    return Result(
+        case,
+        len(runs),
+        used,
+        cloud.meter.troubles.copy(),
+        cloud.meter.places.copy(),
+        cloud.meter.peaks.copy(),
+        sorted((calls[run][0] - due) / 1000 if calls[run] else math.inf for run, (due, _) in runs.items()),
+        lost,
+        sum(len(calls[run]) > needed for run, (_, needed) in runs.items()),
+        planned,
+    )
+
+
+def add_tasks(engine, documents):
+    """Registers the documents, which are by tenant."""
     for owner, some in documents.items():
         actor = Actor("cost", "platform", owner)
         if owner != "default":

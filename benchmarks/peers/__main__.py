@@ -18,6 +18,7 @@ from pathlib import Path
 from benchmarks.peers import namespace
 from benchmarks.peers.bursts import burst, burst10k, register
 from benchmarks.peers.contenders import CONTENDERS, add_checkout_flag, use_checkout
+from benchmarks.peers.customers import delayed, keys, pending, throttle
 from benchmarks.peers.large import large
 from benchmarks.peers.machine import describe, hardware
 from benchmarks.peers.paced import paced
@@ -29,11 +30,12 @@ from benchmarks.peers.table import ROUNDS, table
 from benchmarks.peers.throughput import events, mutex
 
 CASES = {case.__name__: case for case in (table, burst, paced, events, mutex, burst10k, quiet, large, register, steady)}
+CASES |= {case.__name__: case for case in (delayed, pending, throttle, keys)}
 # The table has the rest.
 DEFAULT_CASES = [name for name in CASES if name not in ("paced", "events", "mutex")]
 # Each flag's default, its least value, and its meaning.
 SIZES = {
-    "--repeat": (ROUNDS, 1, "all but quiet, large and steady: report the median of this many rounds"),
+    "--repeat": (ROUNDS, 1, "the cases that have rounds: report the median of this many"),
     "--tasks": (1000, 2, "burst, mutex, register: how many tasks; burst10k takes ten times as many"),
     "--paced-seconds": (30, 1, "paced: how long"),
     "--events": (3000, 1, "events: how many"),
@@ -41,6 +43,8 @@ SIZES = {
     "--stored-tasks": (100_000, 1, "large: how many tasks"),
     "--stored-runs": (1_000_000, 1, "large: how many runs"),
     "--idle-seconds": (300, 1, "large: the idle window"),
+    "--pending": (1_000_000, 1, "pending: how many delayed runs"),
+    "--keys": (100_000, 1, "keys: how many"),
     "--steady-seconds": (600, 4, "steady: how long"),
 }
 
@@ -73,7 +77,9 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     options = parse()
-    with_restate = "restate" in options.only if options.only else {"table", "burst", "paced"} & set(options.cases)
+    with_restate = (
+        "restate" in options.only if options.only else {"table", "burst", "paced", "delayed"} & set(options.cases)
+    )
     if with_restate:
         namespace.enter()
     use_checkout(options.checkout)

@@ -61,8 +61,8 @@ def test_a_callback_takes_the_attempts_token_and_no_key(scene, name):
 
 def test_another_tenants_things_do_not_exist(scene, stored):
     stranger = scene.world.key("admin", "globex")
-    before = stored()
-    names = served(lambda name, use: use.things and use.access in ROLES[:3] and name != "PUT /secrets/{name}")
+    before, making = stored(), ("PUT /secrets/{name}", "PUT /throttles/{name}")
+    names = served(lambda name, use: use.things and use.access in ROLES[:3] and name not in making)
     assert {name: scene.use(name, stranger).status for name in names} == dict.fromkeys(names, 404)
     assert scene.world.request("DELETE", f"/tenants/globex/keys/{scene.things['key']}", token=stranger).status == 404
     assert stored() == before

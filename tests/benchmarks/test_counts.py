@@ -23,9 +23,9 @@ EXACT = {
 }
 # These move a little with the timing of requests.
 NEAR = {
-    "write": (4168, 4169, 1339),
+    "write": (4168, 4169, 1213),
     "read": (4285, 5394, 2135),
-    "request": (1888, 4647, 1666),
+    "request": (1888, 4647, 1690),
 }
 
 
@@ -63,7 +63,7 @@ def test_the_details_of_a_case_add_up_to_its_totals():
 
 
 def test_an_idle_stack_writes_only_its_heartbeats_and_costs_under_its_target():
-    expected = {"write": 26, "invocations": 32, "sqs": 45, "request:dynamodb": 1304, "read": 805}
+    expected = {"write": 31, "invocations": 32, "sqs": 45, "request:dynamodb": 1761, "read": 1081}
     assert {name: total(workloads.idle({}), name) for name in expected} == expected
     assert sum(prices.dollars(report.idle_month({})).values()) < report.IDLE_TARGET
 

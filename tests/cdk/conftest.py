@@ -61,7 +61,10 @@ def full(tmp_path_factory):
     scheduler.add_task("report", target=report, trigger={"cron": "30 2 * * *"}, timeout=cdk.Duration.minutes(2))
     scheduler.add_task("enqueue", target=aws_sqs.Queue(stack, "Jobs"), tenant="billing", sla="gold", params={"a": None})
     body = aws_stepfunctions.DefinitionBody.from_chainable(aws_stepfunctions.Pass(stack, "Pass"))
-    scheduler.add_task("flow", target=aws_stepfunctions.StateMachine(stack, "Flow", definition_body=body))
+    scheduler.add_task(
+        "flow", target=aws_stepfunctions.StateMachine(stack, "Flow", definition_body=body), throttle="partner"
+    )
+    scheduler.add_throttle("partner", limit=10, per=cdk.Duration.seconds(1))
     scheduler.allow_target("arn:aws:states:us-east-1:123456789012:stateMachine:orders:PROD")
     version = aws_stepfunctions.CfnStateMachineVersion(
         stack, "Version", state_machine_arn="arn:aws:states:us-east-1:123456789012:stateMachine:orders"

@@ -61,6 +61,14 @@ def test_add_task_writes_the_document_and_grants_its_target(full):
     assert "arn:aws:states:*:*:execution:etl-*:*" in full.granted("Sweep", "states:DescribeExecution")
 
 
+def test_a_task_is_deployed_after_its_throttle_whichever_was_declared_first(full):
+    ((throttle, declared),) = full.of_type("Custom::OnbeatThrottle").items()
+    (flow,) = (each for each in full.of_type("Custom::OnbeatTask").values() if each["Properties"]["Name"] == "flow")
+
+    assert json.loads(as_text(declared["Properties"]["Document"])) == {"limit": 10, "per": "1s"}
+    assert throttle in flow["DependsOn"]
+
+
 def conditions_on(template, action):
     """The executor's condition for the action, by resource."""
     allowing = [each for each in template.statements("Executor") if action in listed(each["Action"])]

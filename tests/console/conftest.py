@@ -3,12 +3,16 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.console.driver import Console
 from tests.support.receiver import Receiver
+from tests.support.server import Server
 
+HERE = Path(__file__).parent
 PATIENCE_MS = 20_000
 
 
@@ -46,3 +50,18 @@ def page(browser, refusals):
     yield context.new_page()
     context.close()
     assert [text for text in errors if not any(re.search(f"status of {status} ", text) for status in refusals)] == []
+
+
+@pytest.fixture(scope="module")
+def server(browser, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("console")
+    (folder / "page.js").write_text(
+        re.search(r"```js\n(.*?)```", (HERE / "../../docs/console.md").read_text(), re.S)[1]
+    )
+    with Server(folder / "data", "--jobs", "shop:jobs", env={"PYTHONPATH": str(HERE)}, cwd=folder) as started:
+        yield started
+
+
+@pytest.fixture
+def console(page, server, receiver):
+    return Console(page, server, receiver)

@@ -1,85 +1,15 @@
 import re
-from datetime import UTC, datetime, timedelta
-from itertools import count
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.console.driver import MARKUP
 from tests.support.receiver import Reply
-from tests.support.server import Server, eventually
+from tests.support.server import eventually
 
 HERE = Path(__file__).parent
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ACTIONS = "Run now|Run…|Pause|Resume|Retry|Dismiss|Cancel|Acknowledge|Apply|Backfill|Edit|Delete|New t|Issue|Export now"
-_tenants = count()
-
-
-@pytest.fixture(scope="module")
-def server(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("console")
-    (folder / "page.js").write_text(
-        re.search(r"```js\n(.*?)```", (HERE / "../../docs/console.md").read_text(), re.S)[1]
-    )
-    with Server(folder / "data", "--jobs", "shop:jobs", env={"PYTHONPATH": str(HERE)}, cwd=folder) as started:
-        yield started
-
-
-class Console:
-    """The console in a tenant of its own, or in `default`, which has the plugin's jobs."""
-
-    def __init__(self, page, server, receiver):
-        self.page, self.server, self.receiver = page, server, receiver
-        self.tenant = f"t{next(_tenants)}"
-        server.call("PUT", f"/tenants/{self.tenant}", {"allowed_targets": ["*"]})
-
-    def call(self, method, path, body=None):
-        return self.server.call(method, path, body, headers={"Onbeat-Tenant": self.tenant})
-
-    def task(self, name, **fields):
-        return self.call("POST", "/tasks", {"name": name, "target": {"url": self.receiver.url(f"/{name}")}, **fields})
-
-    def failure(self, name):
-        self.receiver.answer(f"/{name}", Reply(500, "out of paper"))
-        self.task(name, retry={"max_attempts": 1}, overlap="allow")
-        run = self.call("POST", f"/tasks/{name}/trigger")["id"]
-        eventually(lambda: self.call("GET", f"/runs/{run}")["state"] == "failed")
-        return run
-
-    def clash(self):
-        """Two tasks that want one mutex at the same time, in about three hours."""
-        cron = f"0 {(datetime.now(UTC) + timedelta(hours=3)).hour} * * *"
-        for name in ("export", "vacuum"):
-            self.task(name, trigger={"cron": cron}, mutex=["warehouse"], expected_duration="4m")
-        return cron
-
-    def open(self, path, role="admin"):
-        key = self.server.call("POST", f"/tenants/{self.tenant}/keys", {"role": role})["key"]
-        self.page.goto(f"{self.server.url}/#key={key}")
-        self.page.get_by_role("navigation").wait_for()
-        self.visit(path)
-
-    def visit(self, path):
-        before = self.page.locator("main > *").first.element_handle()
-        if self.page.url != f"{self.server.url}/#{path}":
-            self.page.goto(f"{self.server.url}/#{path}")
-            before.wait_for_element_state("hidden")
-        expect(self.page.get_by_label("Loading")).to_have_count(0)
-
-    def press(self, name, within="main"):
-        self.page.locator(within).get_by_role("button", name=name, exact=True).first.click()
-
-    def fill(self, **values):
-        for label, value in values.items():
-            self.page.get_by_label(label.replace("_", " "), exact=True).fill(value)
-
-    def sees(self, text, within="main"):
-        expect(self.page.locator(within)).to_contain_text(text)
-
-
-@pytest.fixture
-def console(page, server, receiver):
-    return Console(page, server, receiver)
 
 
 def test_a_task_is_made_in_the_editor_runs_and_is_paused_and_resumed(console, page, receiver, refusals):

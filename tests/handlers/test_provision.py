@@ -14,6 +14,7 @@ from onbeat.handlers.sharding import Sharding
 from onbeat.model.access import Actor
 from onbeat.model.errors import Unavailable
 from onbeat.model.tenant import Limits
+from onbeat.model.throttle import NamedThrottle
 from tests.handlers.lambdas import PLATFORM, Context, sample
 
 FUNCTION = "arn:aws:lambda:us-east-1:123456789012:function:export"
@@ -183,3 +184,17 @@ def test_an_existing_table_is_refused_until_it_is_whole_and_its_secrets_are_foun
     cold_start(secrets_prefix=f"{table}-renamed")
     assert adopt().startswith("existing_storage.secrets_prefix: is needed")
     assert adopt(ExistingSecrets=f"{table}-renamed") is None
+
+
+def test_a_declared_throttle_goes_with_its_resource_unless_a_task_still_uses_it(stack):
+    def send(kind, limit=10):
+        rate = {"limit": limit, "per": "1s"}
+        reply = stack.send(kind, "partner", rate, ResourceType=provision.THROTTLE, LogicalResourceId="Partner")
+        found = Reader(stack.engine.store).get(NamedThrottle, NamedThrottle.key_of("billing", "partner"))
+        return reply["Status"], found and found.rate.limit
+
+    assert [send("Create"), send("Update", 20), send("Update", 0)] == [("SUCCESS", 10), ("SUCCESS", 20), ("FAILED", 20)]
+    assert send("Delete") == ("SUCCESS", None)
+    send("Create")
+    stack.send("Create", document={"target": {"lambda": FUNCTION}, "throttle": "partner"})
+    assert send("Delete") == ("SUCCESS", 10)

@@ -14,7 +14,7 @@ from onbeat.model.pipeline import Backfill, Joining
 from onbeat.model.pool import Pool, Turn
 from onbeat.model.record import FORMAT_VERSION, format_of
 from onbeat.model.run import Attempt, Ending, Lease, Refusals, Run, Stopping, Wait
-from onbeat.model.task import Cursor, StoredTask
+from onbeat.model.task import Cursor, Pause, StoredTask
 from onbeat.model.tenant import Limits, Tenant
 from tests.model.stored_fields import stored_fields
 from tests.support.world import START
@@ -67,7 +67,11 @@ ADDED = {
     "Run.wait.counted": (RUN.but(wait=Wait(since=START, until=None, rank="r", pools=("p",), counted=True)), 2),
     "Pool.keyed": (Pool(tenant="t", name="mutex:a", keyed=True), 2),
     **{f"Pool.{name}": (TURN.but(**{name: value}), 2) for name, value in KEYS_QUEUE.items()},
-    "Cursor.task_copy": (Cursor(tenant="t", task="a", task_copy=task_with()), 2),
+    **within(
+        "Cursor.task_copy",
+        Cursor(tenant="t", task="a", task_copy=task_with()),
+        " ".join([*StoredTask.model_fields, *(f"pause.{name}" for name in Pause.model_fields)]),
+    ),
     "Tenant.limits.max_delayed_runs": (Tenant(name="t", created_at=START, limits=Limits(max_delayed_runs=5)), 2),
     **within("Task.throttle", task_with(throttle={"limit": 1, "per": "1s"}), "limit per"),
     **{f"Task.{name}": (task_with(**{name: 1}), 2) for name in ("max_queued", "delete_when_finished")},

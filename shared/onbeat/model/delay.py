@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from onbeat.model.document import Document
+from onbeat.model.errors import Invalid
 from onbeat.model.record import Due, Key, Record
 from onbeat.model.tenant import TaskCount
 from onbeat.model.time import Duration, Instant, duration_between
@@ -24,7 +25,9 @@ class DueTime(Document):
     @model_validator(mode="after")
     def _one_time(self) -> Self:
         if (self.at is None) == (self.delay is None):
-            raise ValueError("needs at or delay" if self.at is None else "takes at or delay, not both")
+            raise Invalid(
+                "at", "is required, unless delay is given" if self.at is None else "cannot be given with delay"
+            )
         return self
 
     def due_at(self, now: datetime) -> datetime:

@@ -121,5 +121,5 @@ def test_what_is_assumed_is_said(world):
     add(world, "long", "0 1 * * *", "20m")
     guess, by_hand, long = forecast(world)["notes"]
     assert "`guess` are taken to last 1 second" in guess
-    assert "`by-hand` take a mutex or pool, but no schedule" in by_hand
+    assert "`by-hand` take a mutex, pool or throttle, but no schedule" in by_hand
     assert "`long` are expected to outlast their timeout" in long

@@ -113,3 +113,12 @@ def test_the_stripes_go_with_their_tenant(world):
     keys = [pool.key for pool in listed_pools(world.engine, "acme")]
     delete_tenant(world.engine, PLATFORM, "acme", force=True)
     assert (len(keys), Reader(world.engine.store).many(Pool, keys)) == (10, [])
+
+
+def test_a_quiet_tenant_counts_its_starts_on_the_row_that_its_claims_write_anyway(world, store):
+    start(world, 3, runs_per_minute=8)
+    written = {write.key for commit in store.commits for write in commit}
+
+    assert (Pool.key_of("acme", RATE_QUOTA) in written, shown(world, RATE_QUOTA)["used"]) == (False, 3)
+    start(world, 7)
+    assert states(world) == {"running": 8, "waiting": 2}

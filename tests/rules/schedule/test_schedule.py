@@ -162,3 +162,21 @@ def test_equal_triggers_share_a_schedule_and_unequal_ones_do_not():
 
     assert schedule(**fields) is schedule(**fields)
     assert len({schedule(**fields | change).description for change in [{}, *changes]}) == len(changes) + 1
+
+
+@pytest.mark.parametrize(
+    ("every", "start", "slots"),
+    [
+        ("2w", "2025-03-01 09:00", ["03-01T14:00", "03-15T13:00", "03-29T13:00"]),
+        ("2w", "2025-10-25T13:00:00Z", ["10-25T13:00", "11-08T14:00", "11-22T14:00"]),
+        # A time in the gap fires as the gap ends, and one that is repeated fires on its first pass.
+        ("1d", "2025-03-08 02:30", ["03-08T07:30", "03-09T07:00", "03-10T06:30"]),
+        ("1d", "2025-11-01 01:30", ["11-01T05:30", "11-02T05:30", "11-03T06:30"]),
+    ],
+)
+def test_an_interval_in_local_time_keeps_its_time_of_day(every, start, slots):
+    fields = {"every": every, "local_time": True, "timezone": NEW_YORK, "start_at": start}
+    last = instant(f"2025-{slots[-1]}Z")
+
+    assert all_slots(**fields, end_at=format_instant(last)) == [f"2025-{slot}:00Z" for slot in slots]
+    assert schedule(**fields).next_after(last - timedelta(seconds=1)) == last

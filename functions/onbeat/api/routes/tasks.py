@@ -78,12 +78,12 @@ class AppliedThrottle(BaseModel):
     after: Rate
 
 
-class AllApplied(Items[Applied]):
+class AppliedPage(Items[Applied]):
     throttles: list[AppliedThrottle]
 
 
 @routes.add("POST", "/tasks/apply", "admin")
-def apply_tasks(request: Request, body: Apply) -> AllApplied:
+def apply_tasks(request: Request, body: Apply) -> AppliedPage:
     """Register many tasks. All are checked before any is changed."""
     reviewed = validation.review_each(request.engine, request.tenant, body.tasks, declared=body.throttles)
     faults = [
@@ -110,7 +110,7 @@ def apply_tasks(request: Request, body: Apply) -> AllApplied:
         )
         for proposal in proposals
     ]
-    return AllApplied(items=applied, next_cursor=None, throttles=throttles)
+    return AppliedPage(items=applied, next_cursor=None, throttles=throttles)
 
 
 def _apply_throttles(request: Request, body: Apply) -> list[AppliedThrottle]:

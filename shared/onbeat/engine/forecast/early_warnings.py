@@ -19,7 +19,7 @@ from onbeat.engine.core.transaction import Transaction, raise_first, raise_if_al
 from onbeat.engine.events.own_events import own_event
 from onbeat.engine.forecast import inputs
 from onbeat.engine.forecast.on_request import MAX_TASKS
-from onbeat.engine.tenants.tenants import every_tenant, read_flags, tenants_here
+from onbeat.engine.tenants.tenants import read_flags, tenants_here
 from onbeat.model.delay import DELAY_QUEUE
 from onbeat.model.event import Event, StoredEvent
 from onbeat.model.record import digest
@@ -49,6 +49,8 @@ RUNS_FOR_DRAWS = 60_000
 ALLOWANCE = Allowance(runs=100_000, rapid_runs=10_000)
 MAX_EVENTS_PER_PASS = 200
 MAX_DELAYED_RUNS = 2000
+# Reading each of this many tenants' lists takes no more requests than reading every shard of the time index.
+FEW_TENANTS = 16
 
 # A suggestion is sought among the runs of this period, with every run taking one standard deviation longer than usual.
 ADVICE_AHEAD = timedelta(minutes=80)
@@ -65,9 +67,10 @@ def announce_conflicts(engine: Engine) -> None:
     if "dispatch" in read_flags(engine).off:
         return
     now = engine.clock.now()
-    announcer = _Announcer(engine, now)
+    tenants = tenants_here(engine, "forecast")
+    announcer = _Announcer(engine, now, {tenant.name for tenant in tenants})
     outcomes: list[Exception | None] = []
-    for tenant in tenants_here(engine, "forecast"):
+    for tenant in tenants:
         try:
             announcer.announce(tenant)
             outcomes.append(None)
@@ -78,8 +81,8 @@ def announce_conflicts(engine: Engine) -> None:
 
 
 class _Announcer:
-    def __init__(self, engine: Engine, now: datetime) -> None:
-        self._engine, self._now = engine, now
+    def __init__(self, engine: Engine, now: datetime, tenants: set[str]) -> None:
+        self._engine, self._now, self._tenants = engine, now, tenants
         # The period runs to the end of a minute, so that one pass sees all the runs of an occurrence.
         self._until = to_millis(now + LOOKAHEAD) // MINUTE * MINUTE + MINUTE - 1
         self._due: dict[timedelta, dict[str, list[str]]] = {}
@@ -87,9 +90,11 @@ class _Announcer:
     @cached_property
     def _delaying(self) -> Container[str]:
         """The tenants that may have delayed runs due soon, which spares the others a read."""
+        if len(self._tenants) <= FEW_TENANTS:
+            return self._tenants
         keys = list(itertools.islice(self._engine.store.due(DELAY_QUEUE, self._now + LOOKAHEAD), MAX_DELAYED_RUNS))
         if len(keys) == MAX_DELAYED_RUNS:
-            return {tenant.name for tenant in every_tenant(self._engine)}
+            return self._tenants
         return {key.partition.split("#")[1] for key in keys}
 
     def announce(self, tenant: Tenant) -> None:

@@ -26,7 +26,7 @@ from onbeat.ports.store import Span
 from onbeat.rules.forecast.profile import Profile, profile_of
 from onbeat.rules.forecast.scene import Arrived, Ongoing, Scene
 from onbeat.rules.keys import keyed_mutex
-from onbeat.rules.schedule.cron.zone import NEVER, to_datetime, to_millis
+from onbeat.rules.schedule.cron.zone import MINUTE, NEVER, to_datetime, to_millis
 
 # This many runs of each state are read, oldest first.
 MAX_OPEN_RUNS = 20_000
@@ -120,13 +120,17 @@ def under_way(engine: Engine, tenant: str, scene: Scene, runs: Sequence[Run]) ->
     # A run goes on holding its pools after its task is deleted.
     gone = {run.task: Profile(run.task) for run in runs if run.lease and run.task not in scene.profiles}
     profiles = {**scene.profiles, **gone}
-    ongoing = [_ongoing(run, profiles, scene) for run in runs if run.task in profiles]
-    limited = scene.limits.runs_per_minute is not None
+    found = (_ongoing(run, profiles, scene) for run in runs if run.task in profiles)
+    ongoing = [run for run in found if run]
+    # The starts so far matter only to a run that may start before the minute ends.
+    minute_ends = scene.now // MINUTE * MINUTE + MINUTE
+    soon = bool(ongoing) or any(slot < minute_ends for own in scene.firings.values() for slot, _ in own[:1])
+    limited = scene.limits.runs_per_minute is not None and soon
     return replace(
         scene,
         profiles=profiles,
         firings={**scene.firings, **{name: [] for name in gone}},
-        ongoing=[run for run in ongoing if run],
+        ongoing=ongoing,
         arrived=_arrived(engine, tenant, scene, runs),
         recent=_recent_starts(engine, tenant, profiles, runs),
         starts=_starts_this_minute(engine, tenant) if limited else 0,

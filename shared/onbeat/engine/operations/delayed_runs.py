@@ -4,7 +4,7 @@ A run's id comes from its key and its time. So a repeated request finds the run 
 and a run that is moved is a new row, which the timer for the old time cannot start.
 """
 
-import random
+import zlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -216,7 +216,7 @@ def _store(engine: Engine, stored: StoredTask, puts: Sequence[Put]) -> list[Plac
 
     groups, actors = list(batches(puts, PUTS_PER_COMMIT)), {put.actor for put in puts}
     placed: list[Placed | Exception] = []
-    numbered = list(enumerate(groups, random.randrange(unstarted.ADDING_ROWS)))
+    numbered = list(enumerate(groups, zlib.crc32(puts[0].key.encode()) if puts else 0))
     for group, result in zip(groups, transact_each(engine, numbered, step, prefetch=prefetch), strict=True):
         if isinstance(result, TooLarge) and len(group) > 1:
             # Replacing runs takes more writes than making them.

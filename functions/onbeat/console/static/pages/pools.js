@@ -1,6 +1,6 @@
 import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { number, words } from "../core/format.js";
+import { number, plural, words } from "../core/format.js";
 import { live } from "../core/live.js";
 import { button, dialog, field, input } from "../ui/actions.js";
 import { list } from "../ui/lists.js";
@@ -55,7 +55,8 @@ const edit = ({ name, limit, per }) =>
 const THROTTLES = [
   {
     title: "Throttle",
-    cell: ({ name, limit, per }) => twoLines(h("strong", { class: "name" }, name), `${number(limit)} starts in ${per}`),
+    cell: ({ name, limit, per }) =>
+      twoLines(h("strong", { class: "name" }, name), `${plural(limit, "start")} in ${per}`),
     grow: true,
   },
   { title: "In use", cell: (throttle) => meter(throttle.used, throttle.limit), wide: true },
