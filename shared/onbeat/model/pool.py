@@ -231,6 +231,14 @@ class Throttle(Pool):
             return self.but(recent=(*recent[:-1], (recent[-1][0], recent[-1][1] + 1)))
         return self.but(recent=(*recent, (at, 1)))
 
+    def postponed(self, since: datetime, to: datetime) -> "Throttle":
+        """Returns it with a start that was counted at `since` counted at `to` instead."""
+        recent, earliest = list(self.recent), (since - EPOCH) // _MILLISECOND
+        if (index := next((n for n, (at, _) in enumerate(recent) if at >= earliest), None)) is not None:
+            at, count = recent[index]
+            recent[index : index + 1] = [(at, count - 1)] * (count > 1)
+        return self.but(recent=tuple(recent)).started(to)
+
     def _counting(self, now: datetime) -> list[tuple[int, int]]:
         # Later ones were counted by a clock that has since been corrected.
         latest = (now + MAX_CLOCK_LEAD + self.per / 100 - EPOCH) // _MILLISECOND

@@ -22,9 +22,14 @@ class Rate(Document):
     per: Annotated[Duration, duration_between("100ms", "31d")]
 
 
+def margin(per: timedelta) -> timedelta:
+    """Returns for how much longer than `per` a start counts."""
+    return min(per * MARGIN_SHARE, MAX_MARGIN)
+
+
 def counted_for(per: timedelta) -> int:
     """Returns for how many milliseconds a start counts against a throttle."""
-    return (per + min(per * MARGIN_SHARE, MAX_MARGIN)) // timedelta(milliseconds=1)
+    return (per + margin(per)) // timedelta(milliseconds=1)
 
 
 # A task's throttle: the name of one that tasks share, or a rate of its own.

@@ -127,14 +127,15 @@ def check_limits(commit: Commit) -> None:
         raise ValueError("a commit may name an item only once")
     total = 0
     for write in commit:
-        parts = [*write.key]
+        parts: tuple[str, ...] = write.key
         if isinstance(write, Put):
             parts += write.listing or ()
             size = len(write.body.encode())
             total += size
             if size > MAX_BODY_BYTES:
                 raise TooLarge("document", f"is {size} bytes; the limit is {MAX_BODY_BYTES}")
-        if not all(0 < len(part.encode()) <= MAX_KEY_BYTES for part in parts):
+        # Most keys are so short that all their parts together are within the limit.
+        if not all(parts) or (len("".join(parts).encode()) > MAX_KEY_BYTES < max(len(part.encode()) for part in parts)):
             raise TooLarge("key", f"each part must be 1 to {MAX_KEY_BYTES} bytes")
     if total > MAX_COMMIT_BYTES:
         raise TooLarge("commit", f"is {total} bytes; the limit is {MAX_COMMIT_BYTES}")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.engine import acts
 from tests.engine.customers.shop import ask, fields_at_fault, started
-from tests.support.faults import writing
+from tests.support.faults import run_becoming, writing
 from tests.support.world import FAIL, SUCCEED
 
 ANY = {"overlap": "allow"}
@@ -34,6 +34,20 @@ def test_tasks_that_share_a_throttle_use_nearly_all_of_it_however_long_their_cal
     flights = world.targets.flights
     assert (len(flights), busiest_window(world, 1)) == (120, 10)
     assert 110 / (flights[-1].at - flights[9].at).total_seconds() > 9
+
+
+def test_calls_that_go_out_long_after_their_claims_do_not_crowd_the_next_window(world, store):
+    throttle(world, 3, "1s")
+    world.register("call", throttle="partner")
+    world.request("POST", "/tasks/call/delayed", {"put": [{"key": key, "delay": "1s"} for key in range(9)]})
+    store.before(run_becoming("running"), lambda: world.freeze("300ms"))
+    world.run_for("5s")
+
+    assert (world.targets.flights[0].at, len(world.targets.flights), busiest_window(world, 1)) == (
+        acts.at("1300ms"),
+        9,
+        3,
+    )
 
 
 def test_it_works_on_both_stores_and_across_a_restart(any_world):

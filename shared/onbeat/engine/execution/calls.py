@@ -55,7 +55,7 @@ def prepare(engine: Engine, claim: Claim) -> tuple[Call, list[str]]:
 
     Raises `Invalid` if the target is no longer allowed or a secret is missing.
     """
-    run, task, limits, token = claim
+    run, task, limits, token = claim.run, claim.task, claim.limits, claim.callback_token
     target = task.target
     check_allowed(target, limits.allowed_targets)
     if webhook_calls.is_delivery(run):

@@ -40,6 +40,8 @@ class Claim(NamedTuple):
     task: Task
     limits: Limits
     callback_token: str | None
+    # The window of its throttle, if it has one.
+    per: timedelta | None = None
 
 
 class TooEarly(NamedTuple):
@@ -254,7 +256,7 @@ def _start(
         progress=None,
     )
     topics = () if task.labels or run.internal else (lifecycle.UNLABELLED,)
-    return Claim(lifecycle.save(txn, started, *topics), task, limits, token)
+    return Claim(lifecycle.save(txn, started, *topics), task, limits, token, needed.per)
 
 
 def _prefetch(reader: Reader, wakes: list[Wake]) -> None:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
 from onbeat.engine.core.transaction import Transaction
@@ -28,6 +29,8 @@ class Demands(NamedTuple):
     throttle: str | None = None
     # Whether the start is counted on the concurrency quota's row.
     counted_beside: bool = False
+    # The throttle's window.
+    per: timedelta | None = None
 
     @property
     def held(self) -> tuple[str, ...]:
@@ -87,7 +90,7 @@ def if_free(txn: Transaction, run: Run, task: Task, limits: Limits, worker: str)
         keyed=keyed,
     )
     if found is None:
-        return Demands(locks | rows, keyed, throttle, beside)
+        return Demands(locks | rows, keyed, throttle, beside, rate.per if rate else None)
     if isinstance(found, queueing.NeverFits):
         error = f"the run needs {found.units} of {split_pool_name(found.pool).shown}, which now has {found.size}"
         lifecycle.close(txn, run.but(error=error), "failed", "it needs more units than the pool has")

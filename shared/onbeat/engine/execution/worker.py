@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.core.transaction import BATCH
-from onbeat.engine.execution import attempts, calls, hand_over
+from onbeat.engine.execution import attempts, calls, hand_over, late_starts
 from onbeat.engine.execution.capacity import Capacity
 from onbeat.engine.execution.claim import Claim, Claimant, ClaimResult, ForJobWorker, NoTime, TooEarly, claim_each
 from onbeat.engine.execution.finished_calls import FinishedCalls
@@ -190,6 +190,7 @@ class Worker:
                 _leave_to_the_sweep(wake, result)
             elif isinstance(result, Exception):
                 quarantine_run(self._engine, wake.tenant, wake.run_id, result)
+        late_starts.recount(self._engine, (each for _, each in results if isinstance(each, Claim)))
         if throttles and self._wakes_waiters:
             self._wake_waiters(throttles)
         waits = self._put_back.lost(map(_task_of, lost), self._engine.clock.now()) if lost else {}

@@ -64,7 +64,7 @@ class TenantHealth:
         setbacks = self._reader.query(Setback, setback_partition(self._tenant), span, limit=MAX_SETBACKS)
         if len(setbacks) == MAX_SETBACKS:
             since = setbacks[-1].at
-        lists = dict(itertools.islice(self._index.between(since, self._now), MAX_ENTRIES))
+        lists = dict(itertools.islice(self._index.between(since, self._now, called_off=False), MAX_ENTRIES))
         if len(lists) == MAX_ENTRIES:
             since = instant_of(next(reversed(lists)))
         keys = list(self._index.of_tasks(lists))

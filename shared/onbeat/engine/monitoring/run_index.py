@@ -9,7 +9,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import LAST, walk_list
 from onbeat.engine.tasks.webhooks import delivery_partitions
 from onbeat.model.record import Key, stamp
-from onbeat.model.run import State, instant_in, later_list, run_list, run_lists
+from onbeat.model.run import State, called_off_list, instant_in, later_list, run_list, run_lists
 from onbeat.ports.store import Span
 
 
@@ -34,9 +34,10 @@ class RunIndex:
         """Yields the keys among the first `most` entries of a state's list, except for webhook deliveries."""
         return self.of_tasks(itertools.islice(walk_list(self._store, run_list(self._tenant, state), span), most))
 
-    def between(self, since: datetime, until: datetime) -> Iterator[tuple[Key, str]]:
+    def between(self, since: datetime, until: datetime, *, called_off: bool = True) -> Iterator[tuple[Key, str]]:
         """Yields each run's key with the name of its list, newest first, including webhook deliveries."""
-        names = [name for name in run_lists(self._tenant) if name != later_list(self._tenant)]
+        left_out = {later_list(self._tenant), *([] if called_off else [called_off_list(self._tenant)])}
+        names = [name for name in run_lists(self._tenant) if name not in left_out]
         span = newest_first(since, until)
         lists = [zip(walk_list(self._store, name, span), itertools.repeat(name)) for name in names]
         merged = heapq.merge(*lists, key=lambda entry: entry[0].sort, reverse=True)

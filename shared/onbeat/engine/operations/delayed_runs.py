@@ -7,6 +7,7 @@ and a run that is moved is a new row, which the timer for the old time cannot st
 import zlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pydantic import JsonValue
@@ -42,6 +43,8 @@ RECENT_RUNS = 200
 
 _KEPT_WHEN_MOVED = ("triggered_by", "event", "chain", "upstream")
 _BLANK = Run(id="", tenant="", task="", triggered_by="delayed", fire_at=EPOCH, unstarted=True)
+# A put needs each of these several times.
+_digest, _run_id = lru_cache(maxsize=4096)(digest), lru_cache(maxsize=4096)(run_id)
 
 
 class Put(NamedTuple):
@@ -101,7 +104,7 @@ def change_all(
 def pending_run(engine: Engine, tenant: str, task: str, key: str) -> Run:
     """Returns the key's soonest pending run. Raises `Conflict` if its run has started, and otherwise `NotFound`."""
     reader = Reader(engine.store)
-    if found := _pending(reader, require_task(reader, tenant, task), digest(key)):
+    if found := _pending(reader, require_task(reader, tenant, task), _digest(key)):
         return found[0]
     raise _not_pending(engine, tenant, task, key)
 
@@ -119,7 +122,7 @@ def move(engine: Engine, task: str, to: Put, only: str | None = None) -> Run:
 
     def step(txn: Transaction) -> Run | None:
         stored = require_task(txn, actor.tenant, task)
-        found = [run for run in _pending(txn, stored, digest(to.key)) if only in (None, run.id)]
+        found = [run for run in _pending(txn, stored, _digest(to.key)) if only in (None, run.id)]
         if not found or found[0].fire_at == to.at:
             return next(iter(found), None)
         old = found[0]
@@ -187,11 +190,11 @@ def _over_quota(
     if (pending := unstarted.total(reader, stored.tenant)) + len(puts) <= limits.max_delayed_runs:
         return errors
     _prefetch(reader, stored, puts)
-    reader.fetch(Unstarted.key_of(stored.tenant, stored.name, digest(key)) for key in deletes)
-    pending -= sum(len(_pending(reader, stored, digest(key))) for key in deletes)
+    reader.fetch(Unstarted.key_of(stored.tenant, stored.name, _digest(key)) for key in deletes)
+    pending -= sum(len(_pending(reader, stored, _digest(key))) for key in deletes)
     for index, put in enumerate(puts):
         there = reader.get(Run, Run.key_of(stored.tenant, _id_of(stored, put)))
-        if not _pending(reader, stored, digest(put.key)) and (there is None or _may_reopen(there)):
+        if not _pending(reader, stored, _digest(put.key)) and (there is None or _may_reopen(there)):
             try:
                 unstarted.check_quota(limits, pending := pending + 1)
             except Conflict as error:
@@ -228,7 +231,7 @@ def _store(engine: Engine, stored: StoredTask, puts: Sequence[Put]) -> list[Plac
 
 
 def _prefetch(reader: Reader, stored: StoredTask, puts: Sequence[Put], more: Sequence[Key] = ()) -> None:
-    rows = [Unstarted.key_of(stored.tenant, stored.name, digest(put.key)) for put in puts]
+    rows = [Unstarted.key_of(stored.tenant, stored.name, _digest(put.key)) for put in puts]
     reader.fetch([*rows, *(Run.key_of(stored.tenant, _id_of(stored, put)) for put in puts), *more])
     reader.fetch(Run.key_of(row.tenant, row.run_id) for row in reader.many(Unstarted, rows) if row.run_id)
 
@@ -247,7 +250,8 @@ def _put(txn: Transaction, stored: StoredTask, put: Put) -> tuple[Placed, int]:
         return Placed(lifecycle.save(txn, changed), "replaced"), 0
     if there and not _may_reopen(there):
         return Placed(there, "unchanged"), 0
-    old = next(iter(_pending(txn, stored, run.turn_key)), None)
+    filed = txn.get(Unstarted, Unstarted.key_of(run.tenant, run.task, run.turn_key or unstarted.NO_KEY))
+    old = next(iter(_pending(txn, stored, run.turn_key)), None) if filed else None
     run, change = _replace(txn, run, old, there)
     return Placed(run, "replaced" if old else "created"), change
 
@@ -269,7 +273,7 @@ def _replace(txn: Transaction, run: Run, old: Run | None, there: Run | None) -> 
 
 
 def _id_of(stored: StoredTask, put: Put, event: str | None = None) -> str:
-    return run_id(stored.tenant, stored.name, put.at, event or f"delayed {put.key}")
+    return _run_id(stored.tenant, stored.name, put.at, event or f"delayed {put.key}")
 
 
 def _new_run(txn: Transaction, stored: StoredTask, put: Put, event: str | None = None) -> Run:
@@ -281,7 +285,7 @@ def _new_run(txn: Transaction, stored: StoredTask, put: Put, event: str | None =
         fire_at=put.at,
         params=put.params or None,
         key_value=put.key,
-        turn_key=digest(put.key),
+        turn_key=_digest(put.key),
         delay=delay,
     )
 
@@ -308,7 +312,7 @@ def _cancel_each(engine: Engine, actor: Actor, task: str, keys: Sequence[str]) -
         return done
 
     def prefetch(reader: Reader, batch: list[str]) -> None:
-        rows = reader.many(Unstarted, (Unstarted.key_of(actor.tenant, task, digest(key)) for key in batch))
+        rows = reader.many(Unstarted, (Unstarted.key_of(actor.tenant, task, _digest(key)) for key in batch))
         reader.fetch(Run.key_of(row.tenant, row.run_id) for row in rows if row.run_id)
 
     had, left = set[str](), list(keys)
@@ -323,7 +327,7 @@ def _not_pending(engine: Engine, tenant: str, task: str, key: str) -> Conflict |
     """Nothing leads from a key to a run that has started, so this looks among the task's latest."""
     reader, until = Reader(engine.store), stamp(engine.clock.now() + timedelta(seconds=1)) + LAST
     keys = reader.keys(run_partition(tenant, task), Span(high=until, descending=True), limit=RECENT_RUNS)
-    own = reader.many(Run, (each for each in keys if reader.mentions(each, [f'"turn_key":"{digest(key)}"'])))
+    own = reader.many(Run, (each for each in keys if reader.mentions(each, [f'"turn_key":"{_digest(key)}"'])))
     if (run := next((run for run in own if run.delay), None)) and run.attempts:
         return Conflict(f"The run {run.id} of that key has started: it is {run.state}")
     return NotFound(f"The task {task} has no pending run for that key")
