@@ -43,6 +43,7 @@ def pending(options: Namespace, receiver: Receiver, report: Report) -> None:
     report.note(f"{options.pending:,} runs, put in bulk, due evenly over 30 days from an hour ahead")
     with tempfile.TemporaryDirectory() as scratch:
         with serving(Path(scratch)) as server:
+            server.call("PUT", "/tenants/default", {"max_delayed_runs": options.pending + LONE_RUNS})
             _add_task(server, receiver, "remind")
             rate = _put_in_bulk(server, "remind", options.pending, time.time() + 3600, 30 * DAY)
             memory = [peak_mb(server.pid)]
