@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.cost import delayed, report, stack, workloads
+from benchmarks.cost.agent import idle_agent_month
 from benchmarks.cost.limits import Limits
 from benchmarks.cost.workloads import COST_CASES, LOAD_CASES
 
@@ -64,6 +65,7 @@ def main() -> None:
     else:
         tables = report.tables(costs, loads) | {"groups": report.steps_by_meter(costs["groups"])}
         tables["idle"] = report.idle_table(report.idle_month(given.options, given.seed))
+        tables["agent"] = report.idle_table(idle_agent_month(given.options, given.seed), report.AGENT_TARGET)
     print("Everything here is simulated. Nothing has run on AWS.\n")
     for name, table in tables.items():
         print(f"{name}\n\n{table}\n")

@@ -11,7 +11,7 @@ from benchmarks.cost.stack import synthesised
 
 # Dollars for a million runs, by case and by whether the table is provisioned.
 COST_TARGETS = {("groups", False): 16, ("groups", True): 10, ("tenants", False): 25, ("spread", False): 28}
-IDLE_TARGET, P99_TARGET = 5, 5
+IDLE_TARGET, AGENT_TARGET, P99_TARGET = 5, 1.5, 5
 # A stream that is further behind than this, after one minute of load, is not keeping up.
 STREAM_SECONDS = 15
 
@@ -57,10 +57,10 @@ def idle_month(options, seed=0):
     return prices.per_month(workloads.idle(options, seed), workloads.IDLE_PERIOD, polled)
 
 
-def idle_table(month):
+def idle_table(month, target=IDLE_TARGET):
     cost = prices.dollars(month)
     rows = [(item, f"{amount:,.0f}", f"{cost[item]:.2f}") for item, amount in month.items() if amount > 0]
-    verdict = f"Target ${IDLE_TARGET}: {'met' if sum(cost.values()) <= IDLE_TARGET else '**missed**'}"
+    verdict = f"Target ${target:.2f}: {'met' if sum(cost.values()) <= target else '**missed**'}"
     return _table(("Item", "A month", "Dollars"), [*rows, ("In all", verdict, f"{sum(cost.values()):.2f}")])
 
 

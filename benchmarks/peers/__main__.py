@@ -16,6 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.peers import namespace
+from benchmarks.peers.agents import agent
 from benchmarks.peers.bursts import burst, burst10k, register
 from benchmarks.peers.contenders import CONTENDERS, add_checkout_flag, use_checkout
 from benchmarks.peers.customers import delayed, keys, pending, throttle
@@ -30,7 +31,7 @@ from benchmarks.peers.table import ROUNDS, table
 from benchmarks.peers.throughput import events, mutex
 
 CASES = {case.__name__: case for case in (table, burst, paced, events, mutex, burst10k, quiet, large, register, steady)}
-CASES |= {case.__name__: case for case in (delayed, pending, throttle, keys)}
+CASES |= {case.__name__: case for case in (delayed, pending, throttle, keys, agent)}
 # The table has the rest.
 DEFAULT_CASES = [name for name in CASES if name not in ("paced", "events", "mutex")]
 # Each flag's default, its least value, and its meaning.
@@ -39,7 +40,7 @@ SIZES = {
     "--tasks": (1000, 2, "burst, mutex, register: how many tasks; burst10k takes ten times as many"),
     "--paced-seconds": (30, 1, "paced: how long"),
     "--events": (3000, 1, "events: how many"),
-    "--slots": (100, 1, "quiet: how many slots"),
+    "--slots": (100, 1, "quiet, agent: how many slots"),
     "--stored-tasks": (100_000, 1, "large: how many tasks"),
     "--stored-runs": (1_000_000, 1, "large: how many runs"),
     "--idle-seconds": (300, 1, "large: the idle window"),

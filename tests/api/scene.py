@@ -13,7 +13,15 @@ TARGET = {"url": "https://target.example/run"}
 TASK = {"name": "new", "target": TARGET}
 FULL_TASK = TASK | {
     "trigger": {"cron": "30 2 * * *", "timezone": "Europe/Paris", "end_at": "2031-01-01T00:00:00Z"},
-    "target": TARGET | {"headers": {"X-A": "b", "X-B": {"secret": "kept"}}, "input": {"a": {"$": "params.a"}}},
+    "target": TARGET
+    | {
+        "headers": {"X-A": "b", "X-B": {"secret": "kept"}},
+        "input": {"a": {"$": "params.a"}},
+        "path": "/{as_of:%F}",
+        "query": {"a": "{params.a}"},
+        "encoding": "form",
+        "auth": {"basic": {"username": "a", "password": {"secret": "kept"}}},
+    },
     "params": {"a": 1},
     "labels": {"team": "a"},
     "mutex": ["db"],
@@ -118,6 +126,10 @@ USES = {
     "GET /jobs/definitions/{kind}/runs": Use("viewer", things=("job",)),
     "GET /jobs/{id}": Use("viewer", things=("failed",)),
     "POST /jobs/{kind}": Use("operator", 202, "task.trigger", {"force": True}, ("job",)),
+    "POST /tasks/{id}/preview": Use("viewer", body={"params": {"a": 1}, "as_of": EVENT["time"]}, things=("task",)),
+    "POST /agents/{name}/claim": Use("agent", body={"queues": ["db"], "concurrency": 2}, things=("agent",)),
+    "DELETE /agents/{name}": Use("agent", 204, things=("agent",)),
+    "GET /agents": Use("viewer"),
     "GET /pools": Use("viewer"),
     "GET /forecast": Use("viewer"),
     "GET /reports/sla": Use("viewer"),
@@ -182,7 +194,9 @@ class Scene:
         world.request("PUT", "/throttles/partner", {"limit": 10, "per": "1s"}, token=self.keys["admin"])
         world.settle()
         self.keys["callback"] = world.targets.of("reporting")[0].call.payload["callback"]["token"]
+        self.keys["agent"] = self.post("/tenants/acme/keys", {"role": "agent", "queues": ["db"]})["key"]
         self.things = {
+            "agent": "db-1",
             "tenant": "acme",
             "neighbour": "globex",
             "task": "hourly",

@@ -50,13 +50,23 @@ def test_a_route_is_open_to_its_role_and_those_above_and_audits_its_change(scene
 @pytest.mark.parametrize("name", served(lambda _, use: use.access == "anyone"))
 def test_an_open_route_needs_no_key_and_minds_no_query(scene, name):
     tokens = ("", "nonsense", *scene.keys.values())
-    assert [scene.use(name, token, _="123").status for token in tokens] == [USES[name].status] * 7
+    assert [scene.use(name, token, _="123").status for token in tokens] == [USES[name].status] * len(tokens)
 
 
 @pytest.mark.parametrize("name", served(lambda _, use: use.access == "callback"))
 def test_a_callback_takes_the_attempts_token_and_no_key(scene, name):
     assert [scene.use(name, token).status for token in ("", *map(scene.keys.get, ROLES))] == [401] * 5
     assert scene.use(name).status == 200
+
+
+def test_an_agent_s_key_opens_the_agents_routes_and_no_other(scene, stored):
+    before, others = stored(), served(lambda _, use: use.access in ROLES)
+    assert {name: scene.use(name, scene.keys["agent"]).status for name in others} == dict.fromkeys(others, 403)
+    assert stored() == before
+    for name in served(lambda _, use: use.access == "agent"):
+        statuses = [scene.use(name, scene.keys.get(role, "")).status for role in ("nobody", *ROLES, "agent")]
+        assert statuses == [401, 403, 403, *[USES[name].status] * 3]
+        assert scene.use(name, headers={"Onbeat-Tenant": "globex"}).status == 403
 
 
 def test_another_tenants_things_do_not_exist(scene, stored):

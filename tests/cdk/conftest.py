@@ -76,6 +76,14 @@ def full(tmp_path_factory):
     subnets = [subnet.subnet_id for subnet in vpc.private_subnets]
     ecs = {"cluster": aws_ecs.Cluster(stack, "Batch", vpc=vpc), "task_definition": definition, "container": "app"}
     scheduler.add_task("etl", target={"ecs": ecs | {"subnets": subnets}}, timeout="2h")
+    role = aws_iam.Role.from_role_arn(stack, "Theirs", "arn:aws:iam::210987654321:role/theirs")
+    theirs = "arn:aws:lambda:us-east-1:210987654321:function:theirs"
+    scheduler.add_task("theirs", target={"lambda": theirs, "role_arn": role})
+    sigv4 = {"role_arn": "arn:aws:iam::210987654321:role/api", "service": "execute-api", "region": stack.region}
+    scheduler.add_task(
+        "signed", target={"url": "https://api.example/", "path": "/{as_of:%F}", "auth": {"sigv4": sigv4}}
+    )
+    scheduler.add_task("backup", target={"agent": "db-hosts", "command": "backup"}, timeout="2h")
     return synthesise(app)
 
 

@@ -61,6 +61,14 @@ def test_add_task_writes_the_document_and_grants_its_target(full):
     assert "arn:aws:states:*:*:execution:etl-*:*" in full.granted("Sweep", "states:DescribeExecution")
 
 
+def test_a_task_with_a_role_is_granted_that_role_and_nothing_else(full, plain):
+    roles = [f"arn:aws:iam::210987654321:role/{name}" for name in ("api", "theirs")]
+    for function in ("Executor", "Sweep", "Feed"):
+        assert sorted(full.granted(function, "sts:AssumeRole")) == roles
+    assert full.granted("Api", "sts:AssumeRole") == plain.granted("Executor", "sts:AssumeRole") == []
+    assert not [arn for arn in full.granted("Executor", "lambda:InvokeFunction") if "theirs" in arn]
+
+
 def test_a_task_is_deployed_after_its_throttle_whichever_was_declared_first(full):
     ((throttle, declared),) = full.of_type("Custom::OnbeatThrottle").items()
     (flow,) = (each for each in full.of_type("Custom::OnbeatTask").values() if each["Properties"]["Name"] == "flow")

@@ -56,6 +56,19 @@ def test_a_declared_task_and_its_allowance_come_and_go_with_the_resource(stack):
     assert (stack.task(), stack.allowed()) == (None, [])
 
 
+def test_a_declared_task_s_role_path_and_token_url_are_allowed_too(stack):
+    role = "arn:aws:iam::210987654321:role/theirs"
+    stack.send("Create", document={"target": {"lambda": FUNCTION, "role_arn": role}})
+    assert sorted(stack.allowed()) == [role, FUNCTION]
+
+    auth = {"oauth2": {"token_url": "http://10.0.0.6/token", "client_id": "a", "client_secret": {"secret": "b"}}}
+    stack.send("Update", document={"target": {"url": "http://10.0.0.5/v1", "path": "/days/{as_of:%F}", "auth": auth}})
+    assert (stack.task().revision, sorted(stack.allowed())) == (
+        2,
+        ["http://10.0.0.5/v1/days/*", "http://10.0.0.6/token"],
+    )
+
+
 def test_an_allowance_stays_while_another_task_needs_it_and_the_platforms_own_stay_for_good(stack):
     put_tenant(stack.engine, PLATFORM, "billing", Limits(allowed_targets=("http://10.0.0.5/*",)))
     stack.send("Create")

@@ -7,15 +7,17 @@ from typing import get_args
 import pytest
 
 from onbeat.engine.core.reader import Reader
+from onbeat.model.access import ApiKey
 from onbeat.model.alert import Alert, OpenAlert
 from onbeat.model.delay import Delay
 from onbeat.model.errors import Damaged, NewerFormat
 from onbeat.model.pipeline import Backfill, Joining
 from onbeat.model.pool import Pool, Turn
 from onbeat.model.record import FORMAT_VERSION, format_of
-from onbeat.model.run import Attempt, Ending, Lease, Refusals, Run, Stopping, Wait
+from onbeat.model.run import Attempt, Ending, Lease, Refusals, Run, Stopping, Wait, handle_through
 from onbeat.model.task import Cursor, Pause, StoredTask
 from onbeat.model.tenant import Limits, Tenant
+from onbeat.model.webhook import Webhook, Webhooks
 from tests.model.stored_fields import stored_fields
 from tests.support.world import START
 
@@ -45,7 +47,10 @@ def one_of(field, record, values):
 JOIN = task_with(trigger={"after": ["b"], "join": {"per": "day"}})
 BACKFILL = RUN.but(backfill=Backfill(task="a", start=START, end=START, parallel=1, on_failure="stop", next_from=START))
 TURN, KEYS_QUEUE = Turn(tenant="t", name="turn:a"), {"backlog": 1, "ranked_to": START, "key_value": "k"}
-NEW_ALERTS = ("poison_change", "scheduler_health", "data_loss")
+NEW_ALERTS = ("poison_change", "scheduler_health", "data_loss", "no_agent", "webhook_disabled")
+AUTH = task_with(target={"auth": {}})
+AGENT_KEY = ApiKey(id="i", tenant="t", role="agent", queues=("q",), token_hash="h", created_at=START, created_by="a")
+HOOK = Webhook(id="i", url="u", events=(), format="json", created_at=START, created_by="a", disabled_at=START)
 # Each addition to a record that format 1 has: a record that uses it, and the format that it must be written in.
 ADDED = {
     "Run.dropped_for": (RUN.but(dropped_for="mutex:db"), 2),
@@ -81,6 +86,17 @@ ADDED = {
     **within("Task.trigger.join", JOIN, "within"),
     **one_of("Task.trigger.join.per", JOIN, "hour day week month slot key"),
     **one_of("Task.trigger.join.on_timeout", JOIN, "miss run"),
+    **{f"Task.target.{name}": (task_with(target={name: "a"}), 2) for name in ("path", "role_arn", "agent")},
+    **within("Task.target.query", task_with(target={"query": {}}), "secret"),
+    **one_of("Task.target.encoding", task_with(target={"encoding": "json"}), "json form text"),
+    **within("Task.target.auth", AUTH, "basic oauth2 sigv4 sigv4.region sigv4.role_arn sigv4.service"),
+    **within("Task.target.auth.basic", AUTH, "username username.secret password password.secret"),
+    **within("Task.target.auth.oauth2", AUTH, "audience scopes token_url client_id client_id.secret"),
+    **within("Task.target.auth.oauth2.client_secret", AUTH, "secret"),
+    **one_of("Task.target.auth.oauth2.client_auth", AUTH, "basic body"),
+    "Run.lease.agent": (RUN.but(lease=LEASE.but(agent=True)), 2),
+    **dict.fromkeys(("ApiKey.queues", "ApiKey.role=agent"), (AGENT_KEY, 2)),
+    "Webhooks.hooks.disabled_at": (Webhooks(tenant="t", hooks=(HOOK,)), 2),
     **{f"Alert.kind={kind}": (ALERT.but(kind=kind), 2) for kind in NEW_ALERTS},
     **{f"OpenAlert.kind={kind}": (OPEN.but(kind=kind), 2) for kind in NEW_ALERTS},
 }
@@ -100,6 +116,7 @@ NEW_RECORDS = {
     "ListSharding",
     *("Throttle", "NamedThrottle", "FenceFloor", "Unstarted", "DelayedCount", "Cleanup", "Finished", "FinishedCount"),
     "UnlistedCursor",
+    *("Agent", "AgentQueue"),
 }
 
 
@@ -118,6 +135,19 @@ def test_every_addition_is_accounted_for_and_nothing_has_gone():
 def test_a_record_that_uses_an_addition_says_so(record, version):
     assert format_of(record.encode()) == version
     assert type(record).decode(record.encode()) == record
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        task_with(target={"input": {"a": [{"$format": "{task}"}]}}),
+        task_with(target={"input": {"$secret": "a"}}),
+        RUN.but(lease=LEASE.but(handle=handle_through("role", "t", "arn"))),
+        RUN.but(wait=Wait(since=START, rank="r", pools=("agent:db",))),
+    ],
+)
+def test_so_does_one_whose_old_fields_have_a_new_meaning(record):
+    assert format_of(record.encode()) == 2
 
 
 @pytest.mark.parametrize("record", [RUN, ALERT, OPEN], ids=lambda record: type(record).__name__)

@@ -23,6 +23,7 @@ SAMPLES = {
     "event": {"event": {"source": "shop", "detail-type": "order.due"}},
     "job": {"job": "report:sales:export"},
     "command": {"command": ["backup", "--all"], "env": {"TOKEN": {"secret": "token"}}},
+    "agent": {"agent": "db-hosts", "command": "backup --all", "cwd": "/srv"},
 }
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from onbeat.model.errors import Invalid, TooLarge
 from onbeat.rules.input import MAX_INPUT_BYTES, check_input, fill_input
+from onbeat.rules.templates import Values
 
 ENVELOPE = {
     "run_id": "r1",
@@ -10,6 +11,10 @@ ENVELOPE = {
     "event": {"detail-type": "due", "detail": {"items": [{"key": "k0"}, {"key": "k1"}]}},
     "callback": None,
 }
+
+
+def fill(template, envelope):
+    return fill_input(template, Values(envelope))
 
 
 @pytest.mark.parametrize(
@@ -32,16 +37,16 @@ ENVELOPE = {
 def test_a_reference_takes_its_value_from_the_envelope(path, value):
     template = {"fixed": "$", "list": [{"$": path}]}
     check_input(template)
-    assert fill_input(template, ENVELOPE) == {"fixed": "$", "list": [value]}
+    assert fill(template, ENVELOPE) == {"fixed": "$", "list": [value]}
 
 
 def test_a_value_that_looks_like_a_reference_is_not_filled_again():
-    assert fill_input({"$": "params.trap"}, ENVELOPE) == {"$": "run_id"}
+    assert fill({"$": "params.trap"}, ENVELOPE) == {"$": "run_id"}
 
 
 def test_only_an_absent_template_gives_the_envelope():
-    assert fill_input(None, ENVELOPE) == ENVELOPE
-    assert fill_input({}, ENVELOPE) == {}
+    assert fill(None, ENVELOPE) == ENVELOPE
+    assert fill({}, ENVELOPE) == {}
 
 
 @pytest.mark.parametrize(
@@ -67,12 +72,12 @@ def test_each_bad_reference_is_named_by_its_place(reference, message):
 
 def test_the_filled_size_is_bounded_in_bytes():
     text = "é" * (MAX_INPUT_BYTES // 2 - 2)
-    assert fill_input([{"$": "params"}], {"params": text}) == [text]
+    assert fill([{"$": "params"}], {"params": text}) == [text]
     with pytest.raises(TooLarge, match=r"target\.input"):
-        fill_input([{"$": "params"}, 1], {"params": text})
+        fill([{"$": "params"}, 1], {"params": text})
 
 
 def test_filling_ends_as_soon_as_it_is_too_large():
     # The last value has no JSON form, so measuring it would raise another error.
     with pytest.raises(TooLarge):
-        fill_input([{"$": "event"}, {"$": "event"}, {"$": "params"}], {"event": "x" * 200_000, "params": object()})
+        fill([{"$": "event"}, {"$": "event"}, {"$": "params"}], {"event": "x" * 200_000, "params": object()})

@@ -46,8 +46,7 @@ class Api:
         try:
             if route.access != "anyone" and route.access != "callback":
                 request.caller = self._doorkeeper.admit(request, route.access)
-            remembered = (route.method == "POST" or route.remembered) and request.caller
-            key = request.header("idempotency-key") if remembered else None
+            key = request.header("idempotency-key") if route.takes_idempotency_key else None
             return self._once(route, request, in_path, key) if key else _call(route, request, in_path)
         except Exception as error:
             return response_of(problem_for(error))

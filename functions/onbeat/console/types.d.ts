@@ -132,6 +132,27 @@ interface Pool {
 }
 
 type Throttle = { name: string; limit: number; per: string; used: number; waiting: number };
+type AgentQueue = { name: string; waiting: number; last_seen: string | null; live: boolean };
+interface Agent {
+  name: string;
+  queues: string[];
+  version: string;
+  running: number;
+  concurrency: number;
+  runs: { id: string; task: string }[];
+  draining: boolean;
+  last_seen: string;
+  live: boolean;
+}
+interface CallPreview {
+  kind: string;
+  to: string;
+  method: string | null;
+  headers: Record<string, string> | null;
+  body: string | null;
+  missing: string[];
+  error: string | null;
+}
 type BusyKey = { task: string; key: string; waiting: number };
 
 interface Figures {

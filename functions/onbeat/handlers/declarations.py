@@ -21,7 +21,8 @@ from onbeat.model.target import JobTarget, Target, UrlTarget
 from onbeat.model.tenant import Limits, Tenant
 from onbeat.model.throttle import Rate
 from onbeat.rules.defaults import resolve_task
-from onbeat.rules.safety.allowlist import allows_private, check_allowed
+from onbeat.rules.requests import url_pattern
+from onbeat.rules.safety.allowlist import allows_arn, allows_private, check_allowed
 
 
 class Declarer(NamedTuple):
@@ -154,13 +155,17 @@ def _kept(sets: dict[str, set[str]]) -> dict[str, tuple[str, ...]]:
 
 
 def _lacking(target: Target, globs: Sequence[str]) -> list[str]:
+    lacking = [arn for arn in target.arns.values() if not allows_arn(arn, globs)]
     if isinstance(target, UrlTarget):
+        oauth2 = target.auth.oauth2 if target.auth else None
         # Even a name that looks public may lead to a private address. The query is left out, as it may hold a secret.
-        return [] if allows_private(target.url, globs) else [target.url.partition("#")[0].partition("?")[0]]
-    try:
-        check_allowed(target, globs)
-    except Invalid as error:
-        if isinstance(target, JobTarget):
+        urls = (
+            url for url in (url_pattern(target), oauth2 and oauth2.token_url) if url and not allows_private(url, globs)
+        )
+        return [*lacking, *(url.partition("#")[0].partition("?")[0] for url in urls)]
+    if isinstance(target, JobTarget):
+        try:
+            check_allowed(target, globs)
+        except Invalid:
             return [f"job:{target.job}"]
-        return [target.arns[fault.field.removeprefix("target.")] for fault in error.faults]
-    return []
+    return lacking

@@ -21,6 +21,7 @@ KINDS = {
     "bus": ("event_bus_arn", r":events:.*:event-bus/"),
     "cluster": ("cluster_arn", r":ecs:.*:cluster/"),
     "task_definition": ("task_definition_arn", r":ecs:.*:task-definition/"),
+    "role": ("role_arn", r":iam::.*:role/"),
 }
 
 _GLOB = "The platform team allowed this glob of targets"
@@ -32,7 +33,7 @@ def kind_of(target: object, field: str) -> str:
             return kind
     raise Invalid(
         field,
-        "must be a function, queue, state machine, event bus, ECS cluster or task definition: "
+        "must be a function, queue, state machine, event bus, ECS cluster, task definition or role: "
         "the construct, or an ARN that spells out its service",
     )
 
@@ -84,6 +85,10 @@ class TargetGrants:
                 within = {"ArnLike": {"ecs:cluster": arn}}
                 allow_under(self._caller, ["ecs:ListTasks"], "*", "Limited to the cluster instead", conditions=within)
                 self._clusters.append(arn)
+            case "role":
+                # Work that was begun as a role is polled and stopped as that role too.
+                for grantee in self._watchers:
+                    self._allow("sts:AssumeRole", arn, grantee)
             case "task_definition":
                 self._grant_task_definition(target, arn)
         for statement in self._run_task if kind in ("cluster", "task_definition") else ():
@@ -115,10 +120,10 @@ class TargetGrants:
         to_ecs = {"StringEquals": {"iam:PassedToService": "ecs-tasks.amazonaws.com"}}
         allow(self._caller, ["iam:PassRole"], roles, conditions=to_ecs)
 
-    def _allow(self, action: str, arn: str, **more: Any) -> iam.PolicyStatement:
+    def _allow(self, action: str, arn: str, grantee: iam.IGrantable | None = None, **more: Any) -> iam.PolicyStatement:
         if "*" in arn:
-            return allow_under(self._caller, [action], arn, _GLOB, **more)
-        return allow(self._caller, [action], [arn], **more)
+            return allow_under(grantee or self._caller, [action], arn, _GLOB, **more)
+        return allow(grantee or self._caller, [action], [arn], **more)
 
     def _follow(self, describe: str, stop: str, work: str) -> None:
         for action, grantees in ((describe, self._watchers), (stop, self._stoppers)):

@@ -15,10 +15,10 @@ from onbeat.model.policy import Sla
 from onbeat.model.target import QueueTarget
 from onbeat.model.time import format_duration
 from onbeat.rules.defaults import check_trigger_and_key, resolve_task
-from onbeat.rules.input import check_input
 from onbeat.rules.patterns import compile_pattern
 from onbeat.rules.safety.allowlist import EVERYTHING, check_allowed
 from onbeat.rules.schedule.schedule import schedule_of
+from onbeat.rules.target_checks import check_target
 
 _PLACE = "us-east-1:123456789012"
 # What stands in, during the check, for a value that is known only at deployment. By the key that holds it.
@@ -30,6 +30,9 @@ _STAND_INS = {
     "bus": f"arn:aws:events:{_PLACE}:event-bus/name",
     "cluster": f"arn:aws:ecs:{_PLACE}:cluster/name",
     "task_definition": f"arn:aws:ecs:{_PLACE}:task-definition/name:1",
+    "token_url": "https://example.com/",
+    "role_arn": "arn:aws:iam::123456789012:role/name",
+    "region": "us-east-1",
     "subnets": "subnet-0",
     "security_groups": "sg-0",
 }
@@ -55,18 +58,21 @@ def task_document(
     document = plain({**fields, "name": name, "target": spelled})
     check_json(document)
     task = resolve_task(_with_stand_ins(document), {}, sla_classes)
+    check_target(task.target)
     check_allowed(task.target, [EVERYTHING])
-    check_input(task.target.input)
     check_trigger_and_key(task)
     if not task.target.hosted:
-        raise Invalid(f"target.{task.target.kind}", "runs only under onbeat serve --allow-commands")
+        raise Invalid(
+            f"target.{task.target.kind}",
+            "runs only under onbeat serve --allow-commands; here, give the target an agent",
+        )
     if task.trigger and task.trigger.event is not None:
         compile_pattern(task.trigger.event, "trigger.event")
     if task.trigger and task.trigger.cancel_on is not None:
         compile_pattern(task.trigger.cancel_on, "trigger.cancel_on")
     if task.trigger and task.trigger.timed:
         schedule_of(task.trigger)
-    if isinstance(task.target, QueueTarget) and spelled["queue"].startswith("https://"):
+    if isinstance(task.target, QueueTarget) and not task.target.role and spelled["queue"].startswith("https://"):
         if cdk.Token.is_unresolved(spelled["queue"]):
             raise Invalid("target.queue", "must be the queue itself or its ARN, so that it can be granted")
         resources = [resources[0]._replace(target=task.target.arn)]
@@ -119,6 +125,14 @@ def _with_arns(target: Mapping[str, Any]) -> tuple[dict[str, Any], list[Resource
             if holder.get(kind) is not None:
                 resources.append(Resource(holder[kind], kind, ".".join(filter(None, ("target", part, kind)))))
                 holder[kind] = arn_of(*resources[-1])
+    holder, field = spelled, "target.role_arn"
+    if isinstance(auth := target.get("auth"), Mapping) and isinstance(auth.get("sigv4"), Mapping):
+        holder, field = dict(auth["sigv4"]), "target.auth.sigv4.role_arn"
+        spelled["auth"] = {**auth, "sigv4": holder}
+    if holder.get("role_arn") is not None:
+        # The role's own policy says what it may call, so the stack is granted nothing else.
+        resources = [Resource(holder["role_arn"], "role", field)]
+        holder["role_arn"] = arn_of(*resources[0])
     return spelled, resources
 
 

@@ -37,6 +37,9 @@ Query = Mapping[str, Any]
 class Unreachable(Failure):
     """No answer came."""
 
+    # Whether the connection was refused, as it is while no server listens.
+    refused = False
+
 
 class Refused(Failure):
     """The server answered with a problem."""
@@ -68,7 +71,13 @@ class Client:
         self._headers = {"Authorization": f"Bearer {token}", "User-Agent": "onbeat-cli"}
         if tenant:
             self._headers["Onbeat-Tenant"] = tenant
-        self._pool = http_client(url)
+        self._pool, self._max_tries = http_client(url), MAX_TRIES
+
+    def single_try(self, seconds: float, token: str | None = None) -> "Client":
+        """Returns a client that sends each request once, and waits this long. `token` replaces the key."""
+        client = Client(self.url, token or self._token, None if token else self.tenant)
+        client._pool, client._max_tries = http_client(self.url, urllib3.Timeout(total=seconds)), 1
+        return client
 
     def acting_in(self, tenant: str | None) -> "Client":
         """Returns a client with the same key for another tenant, or with None, for the key's own."""
@@ -130,9 +139,11 @@ class Client:
                 response = self._pool.request(method, url, body=data, headers=sent, redirect=False)
             except exceptions.HTTPError as error:
                 dropped = isinstance(error, exceptions.ProtocolError)
-                if not (dropped or unsure) or tries == MAX_TRIES:
+                if not (dropped or unsure) or tries == self._max_tries:
                     maybe = method != "GET" and (unsure or dropped or isinstance(error, exceptions.ReadTimeoutError))
-                    raise self._unreachable(error, maybe_done=maybe) from None
+                    unreachable = self._unreachable(error, maybe_done=maybe)
+                    unreachable.refused = isinstance(error.__cause__, ConnectionRefusedError)
+                    raise unreachable from None
                 unsure = True
             else:
                 if response.status < 300 or (unsure and method == "DELETE" and response.status == 404):
@@ -143,7 +154,7 @@ class Client:
                 wait = max(wait, int(asked) if asked.isdecimal() else 0)
                 if (
                     not (response.status in _PASSING or first_try_goes_on)
-                    or tries == MAX_TRIES
+                    or tries == self._max_tries
                     or wait > MAX_WAIT_SECONDS
                 ):
                     raise refusal
@@ -228,10 +239,10 @@ def _check_url(url: str) -> None:
         raise Failure("ONBEAT_URL must be an http:// or https:// URL with no user or query, such as http://host:8080.")
 
 
-def http_client(url: str) -> urllib3.PoolManager:
+def http_client(url: str, timeout: urllib3.Timeout | None = None) -> urllib3.PoolManager:
     """Returns a client for the URL's host, with the commands' timeouts. It sends no key."""
     try:
-        return client_for(url, TIMEOUT)
+        return client_for(url, timeout or TIMEOUT)
     except ValueError as error:
         raise Failure(f"{error}.") from None
 

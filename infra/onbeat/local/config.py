@@ -10,7 +10,7 @@ from onbeat.adapters.logs import LogFormat
 from onbeat.api.http.oidc import OidcSettings
 from onbeat.model.names import Name
 from onbeat.model.policy import Sla
-from onbeat.model.target import Url
+from onbeat.model.request import Url
 from onbeat.model.time import Duration, duration_between
 
 

@@ -175,8 +175,9 @@ class Runtime:
             threads.repeat(name, partial(self._work, worker))
         threads.repeat("feed", self._follow_feed)
         for group, seconds in SECONDS_BETWEEN.items():
-            patience = PROMPT_SECONDS if group == "tick" else PATIENT_SECONDS
-            threads.repeat_passes(self.engine, passes_of(group), seconds, patience)
+            # After an outage everything looks overdue, and the other passes would redo what the first tick is doing.
+            patience, first_in = (PROMPT_SECONDS, 0.0) if group == "tick" else (PATIENT_SECONDS, PROMPT_SECONDS)
+            threads.repeat_passes(self.engine, passes_of(group), seconds, patience, first_in)
         threads.repeat("upkeep", self._tend, 1, PROMPT_SECONDS)
         threads.repeat("health", self._report_health, HEALTH_SECONDS)
         threads.repeat("purge", self._purge, PURGE_SECONDS, PATIENT_SECONDS)

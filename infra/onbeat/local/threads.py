@@ -39,7 +39,9 @@ class Threads:
         self._health.expect(name, 2 * seconds + patience + STALL_SECONDS)
         self._start(name, once, seconds, patience)
 
-    def repeat_passes(self, engine: Engine, passes: list[Pass], seconds: float, patience: float) -> None:
+    def repeat_passes(
+        self, engine: Engine, passes: list[Pass], seconds: float, patience: float, first_in: float = 0
+    ) -> None:
         """Runs one group of passes for ever. After a failure, only those that failed are tried again early."""
         failed: list[Pass] = []
         due_at = 0.0
@@ -60,7 +62,7 @@ class Threads:
 
         for each in passes:
             self._health.expect(each.name, 2 * seconds + patience + STALL_SECONDS)
-        self._start(passes[0].group, once, seconds, patience)
+        self._start(passes[0].group, once, seconds, patience, first_in)
 
     def give_way(self, patience: float) -> None:
         """The threads share one core, so work that can wait does, for a bounded time, while a burst starts."""
@@ -75,9 +77,11 @@ class Threads:
             thread.join(max(deadline - time.monotonic(), 0))
         return not any(thread.is_alive() for thread in self._threads)
 
-    def _start(self, name: str, once: Callable[[], None], seconds: float, patience: float) -> None:
+    def _start(self, name: str, once: Callable[[], None], seconds: float, patience: float, first_in: float = 0) -> None:
         def loop() -> None:
             least, most = AFTER_FAILURE_SECONDS
+            if first_in and not self.stopping.wait(first_in):
+                self.give_way(patience)
             while not self.stopping.is_set():
                 pause = min(max(seconds, least), most)
                 with suppress(Exception):

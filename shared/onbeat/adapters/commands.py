@@ -1,4 +1,4 @@
-"""The `command` target: a process on this machine, whose output is the run's log."""
+"""The `command` target, and an agent's work: a process on this machine, whose output is the run's log."""
 
 import os
 import selectors
@@ -7,16 +7,17 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from typing import IO
+from typing import IO, Protocol
 
 from onbeat.adapters.watchdog import Watchdog
 from onbeat.model.errors import Invalid, LeaseLost, OnbeatError, TooLarge, Unavailable
 from onbeat.model.logs import Level
-from onbeat.model.target import CommandTarget, SecretRef, payload_bytes
+from onbeat.model.request import SecretRef
+from onbeat.model.target import Command, payload_bytes
 from onbeat.ports.clock import Clock
-from onbeat.ports.host import Host, Line
+from onbeat.ports.host import Line
 from onbeat.ports.targets import Call, Flight, Outcome
 
 # From SIGTERM to SIGKILL.
@@ -33,8 +34,16 @@ BATCH = 500
 _INHERITED = ("PATH", "HOME", "LOGNAME", "USER", "LANG", "LC_ALL", "SHELL", "TZ")
 
 
+class Server(Protocol):
+    """What a command needs of the engine."""
+
+    def secret(self, name: str) -> str | None: ...
+
+    def report(self, lines: Sequence[Line], progress: None) -> None: ...
+
+
 class Commands:
-    def __init__(self, clock: Clock, host_for: Callable[[Call], Host]) -> None:
+    def __init__(self, clock: Clock, host_for: Callable[[Call], Server]) -> None:
         self._clock, self._host_for = clock, host_for
 
     def start(self, call: Call, done: Callable[[Outcome], None]) -> Flight:
@@ -44,8 +53,8 @@ class Commands:
 
 
 class _Command:
-    def __init__(self, call: Call, host: Host, clock: Clock) -> None:
-        assert isinstance(call.target, CommandTarget)
+    def __init__(self, call: Call, host: Server, clock: Clock) -> None:
+        assert isinstance(call.target, Command)
         self._call, self._target, self._host, self._clock = call, call.target, host, clock
         self._stopping = threading.Event()
         self._lines: list[Line] = []

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from onbeat.adapters.aws.roles import Roles
 from onbeat.adapters.aws.targets import AwsTargets
 from onbeat.adapters.http.targets import HttpTargets
 from onbeat.model.errors import Invalid
@@ -19,8 +20,9 @@ class RoutedTargets:
     """`done` must not block: for `url` targets it runs on the thread that carries all of them."""
 
     def __init__(self, own_bus: str | None = None) -> None:
-        self._http = HttpTargets()
-        self._aws = AwsTargets(own_bus)
+        roles = Roles()
+        self._http = HttpTargets(roles=roles)
+        self._aws = AwsTargets(own_bus, roles=roles)
         self._starters: dict[str, Starter | None] = {"url": self._http, "job": None, "command": None}
 
     def add(self, kind: str, starter: Starter) -> None:

@@ -12,20 +12,27 @@ from onbeat.model.record import ALONE, Key, Record
 Role = Literal["viewer", "operator", "admin", "platform"]
 # Each role may do all that the ones before it may.
 ROLES: tuple[Role, ...] = get_args(Role)
+# An agent's key stands outside that order. It may only claim the runs of its queues, as an admin may of any queue.
+KeyRole = Literal["viewer", "operator", "admin", "platform", "agent"]
 
 
 @dataclass(frozen=True, slots=True)
 class Actor:
     # Such as `key:abc123`, for the audit log.
     id: str
-    role: Role
+    role: KeyRole
     # The tenant acted in.
     tenant: str
     # The credential's own tenant, where a platform key acts in another.
     home: str | None = None
 
-    def may(self, role: Role) -> bool:
-        return ROLES.index(self.role) >= ROLES.index(role)
+    # For the role agent.
+    queues: tuple[str, ...] = ()
+
+    def may(self, role: KeyRole) -> bool:
+        if self.role == "agent":
+            return role == "agent"
+        return ROLES.index(self.role) >= ROLES.index("admin" if role == "agent" else role)
 
     def acting_in(self, tenant: str) -> "Actor":
         return replace(self, tenant=tenant, home=self.home or self.tenant)
@@ -50,7 +57,8 @@ class ApiKey(Record):
 
     id: str
     tenant: str
-    role: Role
+    role: KeyRole
+    queues: tuple[str, ...] = ()
     description: str | None = None
     token_hash: str
     created_at: datetime
@@ -67,6 +75,10 @@ class ApiKey(Record):
     @property
     def listing(self) -> Key:
         return Key(key_list(self.tenant), self.id)
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.role == "agent" else 1
 
 
 def audit_partition(tenant: str) -> str:

@@ -16,6 +16,8 @@ AlertKind = Literal[
     "poison_change",
     "scheduler_health",
     "data_loss",
+    "no_agent",
+    "webhook_disabled",
 ]
 AlertState = Literal["open", "resolved"]
 # The flag sla-monitor holds these back.
@@ -23,7 +25,13 @@ SLA_KINDS: tuple[AlertKind, ...] = ("scheduling_failures", "sla_breaches")
 
 
 # Readers of format 1 do not know these.
-_KINDS_SINCE_FORMAT_2: tuple[AlertKind, ...] = ("poison_change", "scheduler_health", "data_loss")
+_KINDS_SINCE_FORMAT_2: tuple[AlertKind, ...] = (
+    "poison_change",
+    "scheduler_health",
+    "data_loss",
+    "no_agent",
+    "webhook_disabled",
+)
 
 
 def alert_partition(tenant: str) -> str:

@@ -65,3 +65,8 @@ KeyValue = Annotated[
     BeforeValidator(_number_as_text, json_schema_input_type=str | float),
 ]
 Note = Annotated[str, Field(max_length=500)]
+
+
+def upper_case(value: object) -> object:
+    """For a field that may be written in either case."""
+    return value.upper() if isinstance(value, str) else value

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, cast
 
 from pydantic import Field
 
+from onbeat.model.agent import LISTED_FOR
 from onbeat.model.record import ALONE, Due, Key, Record
 from onbeat.model.throttle import counted_for
 from onbeat.model.time import EPOCH, MAX_CLOCK_LEAD, counts_now
@@ -18,6 +19,7 @@ Kind = Literal[
     "throttle",  # A start uses a unit for a time, however long its run lasts.
     "pause",  # A gate: it has no units while the task is paused, and any number otherwise.
     "flag",  # A gate likewise.
+    "agent",  # A queue of commands. It has no units: only an agent that asks takes a run out of it.
 ]
 
 CONCURRENCY_QUOTA = "quota:max_concurrent_runs"
@@ -246,7 +248,24 @@ class Throttle(Pool):
         return [entry for entry in self.recent if earliest < entry[0] <= latest]
 
 
-_TYPES: dict[Kind, type[Pool]] = {"turn": Turn, "throttle": Throttle}
+class AgentQueue(Pool):
+    """The runs that lack nothing but an agent."""
+
+    # When an agent last said that it serves the queue.
+    seen_at: datetime | None = None
+    # Whether the alert `no_agent` is open.
+    alerted: bool = False
+
+    @property
+    def format_version(self) -> int:
+        return 2
+
+    @property
+    def expiry(self) -> datetime | None:
+        return self.seen_at + LISTED_FOR if self.seen_at and not self.waiting else None
+
+
+_TYPES: dict[Kind, type[Pool]] = {"turn": Turn, "throttle": Throttle, "agent": AgentQueue}
 
 
 class FenceFloor(Record):

@@ -15,7 +15,7 @@ from onbeat.model.fan_out import FanOut, Shard
 from onbeat.model.pipeline import Backfill, Joining
 from onbeat.model.pool import PoolName, pool_name, split_pool_name
 from onbeat.model.record import ALONE, Due, Key, Record, digest, stamp
-from onbeat.model.task import INTERNAL_PREFIX
+from onbeat.model.task import INTERNAL_PREFIX, WEBHOOK_PREFIX
 
 State = Literal[
     "scheduled",  # Pre-flight makes it. A claim moves it on, or an edit removes it.
@@ -95,6 +95,16 @@ def key_queue(tenant: str, key: str) -> str:
     return f"key#{tenant}#{digest(key)}"
 
 
+def handle_through(role: str, tenant: str, arn: str) -> str:
+    """The handle of work that was begun as a role, and must be followed as that role. Since format 2."""
+    return f"{arn} {role} {tenant}"
+
+
+def arn_in(handle: str) -> str:
+    """What AWS calls the work."""
+    return handle.partition(" ")[0]
+
+
 def instant_in(run_id: str) -> datetime:
     """The time in a run's id: its slot, or when it was made."""
     return datetime.fromisoformat(f"{run_id[:15]}.{run_id[15:18]}Z")
@@ -147,6 +157,15 @@ class Lease(Document):
     end_announced: bool = False
     # While it is set, `poll_at` is when to ask again. Since format 2.
     stopping: Stopping | None = None
+    # Whether an agent holds it. An agent starts nothing until its first heartbeat has been answered. Since format 2.
+    agent: bool = False
+
+    @property
+    def is_newer(self) -> bool:
+        """Whether a reader of format 1 would misread it."""
+        return bool(
+            self.stopping or self.end_announced or self.agent or (self.handle and arn_in(self.handle) != self.handle)
+        )
 
 
 class Refusals(Document):
@@ -313,7 +332,9 @@ class Run(Record):
 
     @property
     def format_version(self) -> int:
-        newer = (self.lease and (self.lease.stopping or self.lease.end_announced)) or (self.wait and self.wait.counted)
+        newer = (self.lease and self.lease.is_newer) or (
+            self.wait and (self.wait.counted or self.wait.blocker.kind == "agent")
+        )
         return 2 if newer or self.triggered_by == "delayed" or _SINCE_FORMAT_2(self.__dict__) != _NOTHING_NEW else 1
 
     @property
@@ -343,6 +364,11 @@ class Run(Record):
     def internal(self) -> bool:
         """Onbeat's own runs publish no events, and stand outside quotas, flags and SLA rates."""
         return self.task.startswith(INTERNAL_PREFIX)
+
+    @property
+    def is_delivery(self) -> bool:
+        """Whether it delivers an event to a webhook."""
+        return self.task.startswith(WEBHOOK_PREFIX)
 
     @property
     def open_fan_out(self) -> FanOut | None:
@@ -394,7 +420,7 @@ class Handle(Record):
 
     @staticmethod
     def key_of(handle: str) -> Key:
-        return Key(f"handle#{digest(handle, length=32)}", ALONE)
+        return Key(f"handle#{digest(arn_in(handle), length=32)}", ALONE)
 
     @property
     def key(self) -> Key:

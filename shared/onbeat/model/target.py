@@ -3,9 +3,9 @@
 import difflib
 import json
 import re
+import shlex
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
-from urllib.parse import urlsplit
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,80 +16,50 @@ from pydantic import (
     Tag,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
-from onbeat.model.document import HIDDEN_TAG, Document
+from onbeat.model.aws_names import (
+    QUEUE_URL,
+    BusArn,
+    ClusterArn,
+    ContainerName,
+    FunctionArn,
+    GroupId,
+    LaunchType,
+    Queue,
+    RoleArn,
+    SecurityGroupId,
+    StateMachineArn,
+    SubnetId,
+    TaskDefinitionArn,
+)
+from onbeat.model.document import HIDDEN_TAG, Document, is_none
 from onbeat.model.event import OWN_SOURCE
-from onbeat.model.names import Kind, SecretName
+from onbeat.model.names import Kind, Name
+from onbeat.model.request import (
+    MAX_HEADERS,
+    MAX_URL_LENGTH,
+    TEXT_OR_SECRET,
+    Auth,
+    Encoding,
+    HeaderName,
+    HeaderValue,
+    Method,
+    Query,
+    SecretRef,
+    Url,
+)
 
-MAX_URL_LENGTH = 2048
-MAX_HEADERS = 32
 # In the `resources` of what `event` targets and jobs publish, so that the bus rule does not bring it back in.
 TARGET_MARKER = "onbeat:target"
-
-# Onbeat or the HTTP client sets these.
-_RESERVED_HEADERS = re.compile(
-    "host|content-length|transfer-encoding|connection|upgrade|expect|te|idempotency-key|traceparent|webhook-.*"
-)
-_REGION = r"[a-z]{2,4}(?:-[a-z]{1,16}){1,2}-\d{1,2}"
-_QUEUE_NAME = r"(?:[\w-]{1,80}|[\w-]{1,75}\.fifo)"
-_QUEUE_URL = rf"https://sqs\.({_REGION})\.amazonaws\.com(?:\.cn)?/(\d{{12}})/({_QUEUE_NAME})"
-
-
-def _checked_url(url: str) -> str:
-    if re.search(r"[\s\x00-\x1f\x7f\\]", url):
-        raise ValueError("must not hold spaces, backslashes or control characters; percent-encode them")
-    try:
-        parts = urlsplit(url)
-        port = parts.port
-    except ValueError:
-        raise ValueError("has a host or port that cannot be read") from None
-    if parts.scheme not in ("http", "https") or not parts.hostname or port == 0:
-        raise ValueError("must be an http:// or https:// URL with a host")
-    if parts.username is not None:
-        raise ValueError("must not hold a user name or password; send an Authorization header from a secret")
-    # URL parsers disagree about stray brackets, and the allowlist must judge the host that the client will dial.
-    if not re.fullmatch(r"(\[[^\[\]]+\]|[^\[\]:]+)(:[0-9]*)?", parts.netloc):
-        raise ValueError("has a host or port that cannot be read")
-    return url
-
-
-def _checked_header_name(name: str) -> str:
-    if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,128}", name):
-        raise ValueError("is not a valid header name")
-    if _RESERVED_HEADERS.fullmatch(name.lower()):
-        raise ValueError("is set by Onbeat and cannot be replaced")
-    return name
-
-
-def check_header_value(value: str) -> str:
-    if len(value) > 8192 or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
-        raise ValueError("must be at most 8192 characters, with no line breaks or control characters")
-    return value
+# The only key of an object in `input` that stands for a template's text, or for a secret's value.
+FORMAT_MARK, SECRET_MARK = "$format", "$secret"
 
 
 def payload_bytes(payload: JsonValue) -> bytes:
     """A payload as every target gets it: compact JSON in UTF-8, with any lone surrogate as its JSON escape."""
     return json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
-
-
-def _like(pattern: str, wanted: str) -> AfterValidator:
-    compiled = re.compile(pattern, re.ASCII)
-
-    def check(value: str) -> str:
-        if not compiled.fullmatch(value):
-            raise ValueError(f"must be {wanted}")
-        return value
-
-    return AfterValidator(check)
-
-
-def _arn_pattern(service: str, resource: str) -> str:
-    return rf"arn:aws[a-z-]{{0,12}}:{service}:{_REGION}:\d{{12}}:{resource}"
-
-
-def _arn(service: str, resource: str, example: str) -> AfterValidator:
-    return _like(_arn_pattern(service, resource), f"an ARN such as arn:aws:{service}:us-east-1:123456789012:{example}")
 
 
 def _checked_source(source: str) -> str:
@@ -98,48 +68,7 @@ def _checked_source(source: str) -> str:
     return source
 
 
-def _upper(value: object) -> object:
-    return value.upper() if isinstance(value, str) else value
-
-
-class SecretRef(Document):
-    """Stands for the value of one of the tenant's secrets, read at each call."""
-
-    secret: SecretName
-
-
-_TEXT_OR_SECRET = Discriminator(
-    lambda value: HIDDEN_TAG + ("secret" if isinstance(value, dict | SecretRef) else "text")
-)
-Url = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(_checked_url)]
-HeaderName = Annotated[str, AfterValidator(_checked_header_name)]
-HeaderValue = Annotated[
-    Annotated[str, AfterValidator(check_header_value), Tag(HIDDEN_TAG + "text")]
-    | Annotated[SecretRef, Tag(HIDDEN_TAG + "secret")],
-    _TEXT_OR_SECRET,
-]
-Method = Annotated[Literal["POST", "PUT", "PATCH", "GET", "HEAD", "DELETE"], BeforeValidator(_upper)]
 Completion = Literal["reply", "callback"]
-
-_QUALIFIER = r"(:[\w$.-]{1,128})?"
-FunctionArn = Annotated[str, _arn("lambda", r"function:[\w-]{1,64}" + _QUALIFIER, "function:report")]
-StateMachineArn = Annotated[str, _arn("states", r"stateMachine:[\w.+=@()!'-]{1,80}" + _QUALIFIER, "stateMachine:etl")]
-ClusterArn = Annotated[str, _arn("ecs", r"cluster/[\w-]{1,255}", "cluster/batch")]
-TaskDefinitionArn = Annotated[str, _arn("ecs", r"task-definition/[\w-]{1,255}(:\d{1,10})?", "task-definition/etl:3")]
-BusArn = Annotated[str, _arn("events", r"event-bus/[\w./-]{1,256}", "event-bus/orders")]
-Queue = Annotated[
-    str,
-    _like(
-        f"{_arn_pattern('sqs', _QUEUE_NAME)}|{_QUEUE_URL}",
-        "an ARN such as arn:aws:sqs:us-east-1:123456789012:jobs, "
-        "or a URL such as https://sqs.us-east-1.amazonaws.com/123456789012/jobs",
-    ),
-]
-GroupId = Annotated[str, _like(r"[!-~]{1,128}", "1 to 128 ASCII letters, digits or punctuation marks")]
-ContainerName = Annotated[str, _like(r"[\w-]{1,255}", "1 to 255 of A-Z a-z 0-9 _ -")]
-SubnetId = Annotated[str, _like(r"subnet-[0-9a-z]{1,32}", "an id such as subnet-0a1b2c3d")]
-SecurityGroupId = Annotated[str, _like(r"sg-[0-9a-z]{1,32}", "an id such as sg-0a1b2c3d")]
-LaunchType = Annotated[Literal["FARGATE", "EC2", "EXTERNAL"], BeforeValidator(_upper)]
 
 
 class BaseTarget(Document):
@@ -164,12 +93,17 @@ class BaseTarget(Document):
 
     @property
     def arns(self) -> dict[str, str]:
-        """The AWS resources that a call uses, by the path of the field that names each."""
+        """The AWS resources and the role that a call uses, by the path of the field that names each."""
         return {}
 
     @property
+    def role(self) -> str | None:
+        """The role that is assumed for a call."""
+        return None
+
+    @property
     def named_values(self) -> Mapping[str, str | SecretRef]:
-        """Its headers or variables, any of which may name a secret."""
+        """Its headers, variables and the like, any of which may name a secret, by the path of the field."""
         return {}
 
 
@@ -179,23 +113,68 @@ class UrlTarget(BaseTarget):
     url: Url
     method: Method = "POST"
     headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict, max_length=MAX_HEADERS)
+    path: Annotated[str, Field(min_length=1, max_length=MAX_URL_LENGTH)] | None = Field(
+        None, description="A template that is appended to the URL's path, such as /{as_of:%Y-%m-%d}", exclude_if=is_none
+    )
+    query: Query | None = Field(None, description="Parameters to add: templates, or secrets", exclude_if=is_none)
+    encoding: Encoding | None = Field(
+        None,
+        description="How the body is sent. By default, as the Content-Type header says, or as JSON",
+        exclude_if=is_none,
+    )
+    auth: Auth | None = Field(None, exclude_if=is_none)
+
+    @field_validator("auth")
+    @classmethod
+    def _sets_the_header(cls, auth: Auth | None, info: ValidationInfo) -> Auth | None:
+        if auth and "authorization" in map(str.lower, info.data.get("headers", ())):
+            raise ValueError("cannot be given beside an Authorization header, since it sets that header")
+        return auth
+
+    @property
+    def role(self) -> str | None:
+        return self.auth.sigv4.role_arn if self.auth and self.auth.sigv4 else None
+
+    @property
+    def arns(self) -> dict[str, str]:
+        return {"auth.sigv4.role_arn": role} if (role := self.role) else {}
 
     @property
     def named_values(self) -> Mapping[str, str | SecretRef]:
-        return self.headers
+        parts = {"headers": self.headers, "query": self.query, "auth": self.auth.values if self.auth else None}
+        return {f"{part}.{name}": value for part, values in parts.items() if values for name, value in values.items()}
 
 
-class LambdaTarget(BaseTarget):
+class AwsTarget(BaseTarget):
+    role_arn: RoleArn | None = Field(
+        None, description="A role to assume, with the tenant's name as the external id", exclude_if=is_none
+    )
+
+    @property
+    def role(self) -> str | None:
+        return self.role_arn
+
+    @property
+    def resources(self) -> dict[str, str]:
+        """What the call acts on, by the path of the field that names each."""
+        return {}
+
+    @property
+    def arns(self) -> dict[str, str]:
+        return self.resources | ({"role_arn": self.role_arn} if self.role_arn else {})
+
+
+class LambdaTarget(AwsTarget):
     kind = "lambda"
 
     function: FunctionArn = Field(alias="lambda")
 
     @property
-    def arns(self) -> dict[str, str]:
+    def resources(self) -> dict[str, str]:
         return {"lambda": self.function}
 
 
-class QueueTarget(BaseTarget):
+class QueueTarget(AwsTarget):
     kind = "queue"
 
     queue: Queue
@@ -206,7 +185,7 @@ class QueueTarget(BaseTarget):
     @property
     def arn(self) -> str:
         """The queue's ARN, however it was written."""
-        url = re.fullmatch(_QUEUE_URL, self.queue)
+        url = re.fullmatch(QUEUE_URL, self.queue)
         if url is None:
             return self.queue
         region, account, name = url.groups()
@@ -214,18 +193,18 @@ class QueueTarget(BaseTarget):
         return f"arn:{partition}:sqs:{region}:{account}:{name}"
 
     @property
-    def arns(self) -> dict[str, str]:
+    def resources(self) -> dict[str, str]:
         return {"queue": self.arn}
 
 
-class StateMachineTarget(BaseTarget):
+class StateMachineTarget(AwsTarget):
     kind = "state_machine"
     awaited = False
 
     state_machine: StateMachineArn
 
     @property
-    def arns(self) -> dict[str, str]:
+    def resources(self) -> dict[str, str]:
         return {"state_machine": self.state_machine}
 
 
@@ -255,14 +234,14 @@ class EcsTask(Document):
         return value
 
 
-class EcsTarget(BaseTarget):
+class EcsTarget(AwsTarget):
     kind = "ecs"
     awaited = False
 
     ecs: EcsTask
 
     @property
-    def arns(self) -> dict[str, str]:
+    def resources(self) -> dict[str, str]:
         return {"ecs.cluster": self.ecs.cluster, "ecs.task_definition": self.ecs.task_definition}
 
 
@@ -272,13 +251,19 @@ class EventEntry(Document):
     bus: BusArn | None = Field(None, description="The bus to publish to. The default is Onbeat's own")
 
 
-class EventTarget(BaseTarget):
+class EventTarget(AwsTarget):
     kind = "event"
 
     event: EventEntry
 
+    @model_validator(mode="after")
+    def _role_has_a_bus(self) -> Self:
+        if self.role_arn and not self.event.bus:
+            raise ValueError("has role_arn, so it needs event.bus; Onbeat's own bus takes no role")
+        return self
+
     @property
-    def arns(self) -> dict[str, str]:
+    def resources(self) -> dict[str, str]:
         return {"event.bus": self.event.bus} if self.event.bus else {}
 
     @staticmethod
@@ -310,11 +295,8 @@ _Argument = Annotated[str, Field(max_length=32_768), AfterValidator(_without_nul
 DEFAULT_SHELL = "/bin/sh"
 
 
-class CommandTarget(BaseTarget):
+class Command(BaseTarget):
     """Runs a command. It gets params and events only in ONBEAT_PAYLOAD, so the shell never interprets them."""
-
-    kind = "command"
-    hosted = False
 
     command: Annotated[
         Annotated[_Argument, Field(min_length=1), Tag(HIDDEN_TAG + "text")]
@@ -326,7 +308,7 @@ class CommandTarget(BaseTarget):
         Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")],
         Annotated[
             Annotated[_Argument, Tag(HIDDEN_TAG + "text")] | Annotated[SecretRef, Tag(HIDDEN_TAG + "secret")],
-            _TEXT_OR_SECRET,
+            TEXT_OR_SECRET,
         ],
     ] = Field(default_factory=dict, max_length=200)
     cwd: _Argument | None = Field(None, description="The working directory. The default is the home folder")
@@ -334,16 +316,50 @@ class CommandTarget(BaseTarget):
 
     @property
     def named_values(self) -> Mapping[str, str | SecretRef]:
-        return self.env
+        return {f"env.{name}": value for name, value in self.env.items()}
+
+    @property
+    def text(self) -> str:
+        """The command as allow-lists see it."""
+        return self.command if isinstance(self.command, str) else shlex.join(self.command)
 
 
-KINDS = tuple(kind.kind for kind in BaseTarget.__subclasses__())
+class CommandTarget(Command):
+    """Runs a command on the server's machine."""
+
+    kind = "command"
+    hosted = False
+
+
+class AgentTarget(Command):
+    """Runs a command on a host where `onbeat agent` serves this queue."""
+
+    kind = "agent"
+    awaited = False
+
+    agent: Name = Field(description="The queue")
+
+
+_TYPES = (
+    UrlTarget,
+    LambdaTarget,
+    QueueTarget,
+    StateMachineTarget,
+    EcsTarget,
+    EventTarget,
+    JobTarget,
+    CommandTarget,
+    AgentTarget,
+)
+KINDS = tuple(each.kind for each in _TYPES)
+FIELDS_SINCE_FORMAT_2 = frozenset(("path", "query", "encoding", "auth", "role_arn", "agent"))
 
 
 def _kinds_named(value: Any) -> list[str]:
     if isinstance(value, BaseTarget):
         return [value.kind]
-    return [kind for kind in KINDS if kind in value] if isinstance(value, dict) else []
+    named = [kind for kind in KINDS if kind in value] if isinstance(value, dict) else []
+    return [kind for kind in named if kind != CommandTarget.kind] if AgentTarget.kind in named else named
 
 
 def _of_one_kind(value: Any) -> Any:
@@ -375,7 +391,8 @@ Target = Annotated[
     | Annotated[EcsTarget, Tag(HIDDEN_TAG + EcsTarget.kind)]
     | Annotated[EventTarget, Tag(HIDDEN_TAG + EventTarget.kind)]
     | Annotated[JobTarget, Tag(HIDDEN_TAG + JobTarget.kind)]
-    | Annotated[CommandTarget, Tag(HIDDEN_TAG + CommandTarget.kind)],
+    | Annotated[CommandTarget, Tag(HIDDEN_TAG + CommandTarget.kind)]
+    | Annotated[AgentTarget, Tag(HIDDEN_TAG + AgentTarget.kind)],
     Discriminator(_tag),
     BeforeValidator(_of_one_kind),
 ]

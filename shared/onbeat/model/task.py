@@ -14,7 +14,7 @@ from onbeat.model.errors import Damaged, Invalid, NewerFormat
 from onbeat.model.names import KEY_MARK, LabelName, MutexName, Name, Note
 from onbeat.model.policy import Policy
 from onbeat.model.record import ALONE, Due, Key, Record, refuse_unknown_fields
-from onbeat.model.target import KINDS, JobTarget, Target
+from onbeat.model.target import FIELDS_SINCE_FORMAT_2, FORMAT_MARK, KINDS, SECRET_MARK, AgentTarget, JobTarget, Target
 from onbeat.model.throttle import Throttling
 from onbeat.model.time import Duration, duration_between
 from onbeat.model.trigger import Join, Trigger
@@ -29,6 +29,13 @@ MAX_AWAITED_TIMEOUT = timedelta(minutes=14)
 
 # Tasks that Onbeat runs for itself, such as webhook deliveries, have names that users' cannot.
 INTERNAL_PREFIX = "_"
+WEBHOOK_PREFIX = f"{INTERNAL_PREFIX}webhook:"
+# How every webhook is delivered, whichever release made it. The 19 waits, of 5 s at first, add up to three days or so.
+DELIVERY_POLICY: dict[str, Any] = {
+    "retry": {"max_attempts": 20, "backoff": "5s", "max_backoff": "12h"},
+    "max_wait": "3d",
+    "timeout": "15s",
+}
 PLAN_QUEUE = "plan"
 _FIELDS_SINCE_FORMAT_2 = frozenset(("key", "max_queued", "throttle", "delete_when_finished"))
 
@@ -112,6 +119,10 @@ class Task(Policy):
         return isinstance(self.target, JobTarget)
 
     @property
+    def agent_queue(self) -> str | None:
+        return self.target.agent if isinstance(self.target, AgentTarget) else None
+
+    @property
     def parents(self) -> tuple[str, ...]:
         """The tasks that it runs after."""
         return self.trigger.parents if self.trigger else ()
@@ -159,6 +170,14 @@ def _refuse_newer(document: dict[str, Any], subject: str) -> None:
         refuse_unknown_fields(error, subject)
 
 
+def _is_newer(target: dict[str, Any]) -> bool:
+    """Whether a reader of format 1 would refuse the target, or send its templates as they are written."""
+    text = json.dumps(target["input"]) if target.get("input") else ""
+    return not FIELDS_SINCE_FORMAT_2.isdisjoint(target) or any(
+        f'{{"{mark}": ' in text for mark in (FORMAT_MARK, SECRET_MARK)
+    )
+
+
 class StoredTask(Record):
     seldom_changes = True
 
@@ -193,21 +212,23 @@ class StoredTask(Record):
 
     @property
     def format_version(self) -> int:
-        trigger, sla = (
-            part if isinstance(part := self.document.get(name), dict) else {} for name in ("trigger", "sla")
+        trigger, sla, target = (
+            part if isinstance(part := self.document.get(name), dict) else {} for name in ("trigger", "sla", "target")
         )
         given = {name for name, value in trigger.items() if value is not None}
         joins = isinstance(trigger.get("after"), list) or (given & {"event", "after"} and given & {"cron", "timezone"})
         mutex = self.document.get("mutex")
         keyed = isinstance(mutex, list) and any(KEY_MARK in str(name) for name in mutex)
         newer = self.document.keys() & _FIELDS_SINCE_FORMAT_2 or given & {"delay", "cancel_on", "local_time"}
-        return 2 if joins or keyed or newer or "finish_by" in sla else 1
+        return 2 if joins or keyed or newer or "finish_by" in sla or _is_newer(target) else 1
 
     @cached_property
     def spec(self) -> Task:
         """The parsed document. Raises `NewerFormat` or `Damaged`, as `decode` does for the record."""
         try:
-            return validate(Task, self.document)
+            return validate(
+                Task, self.document | DELIVERY_POLICY if self.name.startswith(WEBHOOK_PREFIX) else self.document
+            )
         except Invalid as error:
             _refuse_newer(self.document, f"The stored task {self.name}")
             raise Damaged(f"The stored task {self.name} is not valid: {error}", StoredTask) from None

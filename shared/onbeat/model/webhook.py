@@ -8,14 +8,14 @@ from pydantic import AfterValidator, Field
 
 from onbeat.model.document import Document
 from onbeat.model.record import ALONE, Key, Record
-from onbeat.model.target import Url
-from onbeat.model.task import INTERNAL_PREFIX
+from onbeat.model.request import Url
+from onbeat.model.task import WEBHOOK_PREFIX
 
 MAX_WEBHOOKS = 20
 MAX_GLOBS = 20
 MAX_STARS = 5
 
-TASK_PREFIX = f"{INTERNAL_PREFIX}webhook:"
+TASK_PREFIX = WEBHOOK_PREFIX
 # The label of a webhook's task that says how its events are sent.
 FORMAT_LABEL = "format"
 
@@ -52,6 +52,8 @@ class Webhook(Document):
     format: Format
     created_at: datetime
     created_by: str
+    # When its receiver answered 410. Nothing has been sent since. Since format 2.
+    disabled_at: datetime | None = None
 
     @property
     def task(self) -> str:
@@ -73,6 +75,10 @@ class Webhooks(Record):
     @property
     def key(self) -> Key:
         return self.key_of(self.tenant)
+
+    @property
+    def format_version(self) -> int:
+        return 2 if any(hook.disabled_at for hook in self.hooks) else 1
 
 
 def secret_name(task: str) -> str:

@@ -9,8 +9,23 @@ from pydantic import JsonValue
 
 from onbeat.model.target import Target
 
-# What is kept of a target's reply. An adapter reads no more than this.
+# What is kept of a target's reply.
 MAX_REPLY_BYTES = 16_384
+
+
+@dataclass(frozen=True, slots=True)
+class OAuthClient:
+    """What it takes to get a token. Calls whose clients are equal share their tokens."""
+
+    tenant: str
+    token_url: str = field(repr=False)
+    client_id: str
+    client_secret: str = field(repr=False)
+    scopes: tuple[str, ...] = ()
+    audience: str | None = None
+    # Whether the id and the secret go in the form, and not in a header.
+    in_body: bool = False
+    allow_private: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +52,9 @@ class Call:
     allow_private: bool = False
     # The instant that the run works for, in RFC 3339.
     as_of: str = ""
+    # Where the target has a path or a query: its whole URL, filled in and escaped.
+    url: str | None = field(default=None, repr=False)
+    oauth: OAuthClient | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +74,14 @@ class Outcome:
     retry_after: timedelta | None = None
     handle: str | None = None
     refused: bool = False
+
+
+class CallFailed(Exception):
+    """Ends a call, within an adapter, before its request has been sent."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.error)
+        self.outcome = outcome
 
 
 class Flight(Protocol):

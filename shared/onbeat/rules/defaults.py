@@ -7,7 +7,7 @@ from onbeat.model.document import validate
 from onbeat.model.errors import Fault, Invalid
 from onbeat.model.policy import Policy, Sla
 from onbeat.model.task import Task
-from onbeat.rules.input import check_key_path
+from onbeat.rules.envelope_paths import check_key_path
 from onbeat.rules.schedule.cron.zone import zone_named
 
 # What the API adds to a task when it returns one. They are ignored in a reply that has been edited and sent back, and

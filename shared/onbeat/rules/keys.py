@@ -12,7 +12,7 @@ from onbeat.model.pool import pool_name
 from onbeat.model.record import digest
 from onbeat.model.run import Run
 from onbeat.model.task import Task
-from onbeat.rules.input import value_at
+from onbeat.rules.envelope_paths import value_at
 from onbeat.rules.params import params_of
 
 # A longer name of a keyed mutex ends in the key's digest.

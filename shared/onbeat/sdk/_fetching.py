@@ -6,7 +6,8 @@ from datetime import timedelta
 
 from onbeat.model.document import validate
 from onbeat.model.errors import Invalid
-from onbeat.model.target import UrlTarget, check_header_value
+from onbeat.model.request import check_header_value
+from onbeat.model.target import UrlTarget
 from onbeat.rules.safety.allowlist import allows_private, check_allowed
 
 MAX_FETCH_BYTES = 64 * 2**20

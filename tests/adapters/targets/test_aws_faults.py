@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from onbeat.adapters.aws.targets import AwsTargets, flights, services
+from onbeat.adapters.aws import services
+from onbeat.adapters.aws.targets import AwsTargets, flights
 from onbeat.model.errors import Unavailable
 from onbeat.ports.targets import Outcome
 from tests.adapters.targets.calls import Started, call_to, outcome_of

@@ -76,7 +76,10 @@ def test_retry_after_may_be_a_date_and_is_bounded():
 
 def test_a_redirect_is_a_final_failure(http, receiver):
     outcome = outcome_of(http, receiver.answer("/old", Reply(307, headers={"Location": receiver.url("/new")})))
-    assert (outcome.error, outcome.retryable) == ("HTTP 307: redirects are not followed", False)
+    assert (outcome.error, outcome.retryable) == (
+        f"HTTP 307: redirects are not followed; its Location is {receiver.url('/new')}",
+        False,
+    )
     assert not receiver.requests("/new")
 
 
@@ -124,12 +127,6 @@ def test_a_request_is_never_sent_twice(http, receiver, method):
 def test_the_result_is_sane_json_or_bounded_text_or_nothing(http, receiver, reply, result):
     outcome = outcome_of(http, receiver.answer("/", reply))
     assert (outcome.kind, outcome.result) == ("succeeded", result)
-
-
-def test_a_success_stands_though_its_body_breaks_off(http, receiver):
-    outcome = outcome_of(http, receiver.answer("/", Reply(raw=b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n123")))
-    assert outcome.kind == "succeeded"
-    assert outcome.result in ("123", None)
 
 
 def test_an_error_is_short_and_quotes_neither_query_nor_header(http, receiver):

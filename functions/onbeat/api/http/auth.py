@@ -13,7 +13,7 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.operations.request_quota import RequestQuota
 from onbeat.engine.tenants import api_keys
 from onbeat.engine.tenants.tenants import find_tenant, require_tenant
-from onbeat.model.access import Actor, Role
+from onbeat.model.access import Actor, KeyRole
 from onbeat.model.errors import Forbidden, Invalid, NotFound, Unauthenticated
 from onbeat.model.names import TENANT_PATTERN
 from onbeat.model.tenant import Tenant
@@ -55,7 +55,7 @@ class Doorkeeper:
 
         return Route("GET", "/auth/config", "anyone", get_auth_config)
 
-    def admit(self, request: Request, role: Role) -> Actor:
+    def admit(self, request: Request, role: KeyRole) -> Actor:
         reader = Reader(self._engine.store)
         own = self._identify(reader, request.bearer)
         reader.fetch(Tenant.key_of(actor.tenant) for actor in own)
@@ -66,7 +66,8 @@ class Doorkeeper:
         named = request.header(TENANT_HEADER)
         actor = _chosen([actor for actor in own if actor.tenant in limits], named, request.event.http_method)
         # The platform is not limited, or a tenant that has used up its quota could not be helped.
-        if not actor.may("platform"):
+        # Nor are an agent's requests for work, any more than its reports are.
+        if not actor.may("platform") and not (role == "agent" and actor.may(role)):
             self._quota.spend(actor.tenant, limits[actor.tenant].requests_per_minute)
         if named and named != actor.tenant and not actor.may("platform"):
             raise Forbidden(f"Only the role platform may name another tenant in the header {TENANT_HEADER}")

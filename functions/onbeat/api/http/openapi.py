@@ -15,7 +15,6 @@ from pydantic.json_schema import JsonSchemaMode
 from onbeat.api.http.auth import TENANT_HEADER
 from onbeat.api.http.problems import MEDIA_TYPE, Problem
 from onbeat.api.http.routing import Answer, Content, Request, Route
-from onbeat.model.access import ROLES
 
 _REFERENCE = "#/components/schemas/{model}"
 _RENAMED = {"Task": "TaskInput", "ShownTask": "Task", "PatternMatch": "Verdict"}
@@ -132,8 +131,8 @@ def _operation(route: Route, query: dict[str, Any], reply: object, problem: obje
         parameters.append(
             {"name": name, "in": "query", "required": name in query.get("required", ()), "schema": schema}
         )
-    if route.access in ROLES:
-        headers = [TENANT_HEADER, "Idempotency-Key"] if route.method == "POST" or route.remembered else [TENANT_HEADER]
+    if route.access not in ("anyone", "callback"):
+        headers = [TENANT_HEADER, "Idempotency-Key"] if route.takes_idempotency_key else [TENANT_HEADER]
         parameters += [{"name": name, "in": "header", "schema": {"type": "string"}} for name in headers]
     content: dict[str, Any] = {"content": {"application/json": {"schema": reply}}} if reply else {}
     if _reply_type(route) is Content or Content in typing.get_args(_reply_type(route)):

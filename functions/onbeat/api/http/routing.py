@@ -23,13 +23,13 @@ from pydantic_core import to_json
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.paging import Page
 from onbeat.engine.operations.run_commands import Origin
-from onbeat.model.access import Actor, Role
+from onbeat.model.access import Actor, KeyRole
 from onbeat.model.document import Document, validate
 from onbeat.model.errors import Invalid, NotFound, Unreadable
 from onbeat.model.json import read_json
 
 # A role, or no key at all, or a callback's token, which the route checks for itself.
-Access = Role | Literal["anyone", "callback"]
+Access = KeyRole | Literal["anyone", "callback"]
 
 MAX_QUERY_PAIRS = 100
 # Lambda returns 6 MB, within which the body is escaped as JSON once more. That can treble it.
@@ -124,6 +124,11 @@ class Route:
     spanning: str | None = None
     # Whether it takes an `Idempotency-Key`, as every POST does.
     remembered: bool = False
+
+    @property
+    def takes_idempotency_key(self) -> bool:
+        # An agent's reply holds secrets, which must not be stored.
+        return (self.method == "POST" or self.remembered) and self.access not in ("anyone", "callback", "agent")
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:

@@ -1,28 +1,41 @@
 """Routes for API keys."""
 
 from datetime import datetime
+from typing import Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from onbeat.api.http.auth import visit
 from onbeat.api.http.routing import Items, Paging, Request, Routes, items_of
 from onbeat.engine.tenants import api_keys
-from onbeat.model.access import Role
+from onbeat.model.access import KeyRole
+from onbeat.model.agent import Queues
 from onbeat.model.document import Document
+from onbeat.model.errors import Invalid
 from onbeat.model.names import Name, Note, TenantName
 
 routes = Routes()
 
 
 class Issuing(Document):
-    role: Role
+    role: KeyRole
+    queues: Queues | None = Field(None, description="For the role agent: the queues whose runs the key may claim")
     description: Note | None = None
+
+    @model_validator(mode="after")
+    def _agent_has_queues(self) -> Self:
+        if (self.role == "agent") != bool(self.queues):
+            raise Invalid(
+                "queues", "applies only to the role agent" if self.queues else "is required for the role agent"
+            )
+        return self
 
 
 class KeyView(BaseModel, from_attributes=True):
     id: str
     tenant: str
-    role: Role
+    role: KeyRole
+    queues: tuple[str, ...]
     description: str | None
     created_at: datetime
     created_by: str
@@ -35,9 +48,8 @@ class IssuedKey(KeyView):
 @routes.add("POST", "/tenants/{name}/keys", "admin", 201, shown_once=("key",))
 def issue_key(request: Request, name: TenantName, body: Issuing) -> IssuedKey:
     """Issue a key. Its role cannot be higher than your own."""
-    key, token = api_keys.issue_key(
-        request.engine, visit(request.engine, request.actor, name), body.role, body.description
-    )
+    actor, queues = visit(request.engine, request.actor, name), tuple(dict.fromkeys(body.queues or ()))
+    key, token = api_keys.issue_key(request.engine, actor, body.role, body.description, queues)
     return IssuedKey(**dict(KeyView.model_validate(key)), key=token)
 
 

@@ -69,6 +69,7 @@ def _adapted(definition: RouteDefinition) -> Route:
 
     def call(request: Request, **arguments: Any) -> Answer[Any]:
         actor = request.actor
+        assert actor.role != "agent", "no plugin's route is open to agents"
         host = EngineHost(request.engine, actor, origin=request.origin)
         context = RouteContext(
             host,

@@ -10,7 +10,7 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.runs import pools, quota_stripes
 from onbeat.engine.tenants import tenants
 from onbeat.model.document import Document
-from onbeat.model.pool import Kind, Pool, Stripe, Turn, Waiter, pool_name, split_pool_name
+from onbeat.model.pool import AgentQueue, Kind, Pool, Stripe, Turn, Waiter, pool_name, split_pool_name
 from onbeat.model.run import Run
 
 MAX_SHOWN = 20
@@ -43,7 +43,11 @@ def list_pools(request: Request, query: Paging) -> Items[PoolView]:
     reader = Reader(request.engine.store)
     declared = (pool_name("pool", name) for name in tenants.require_tenant(reader, request.tenant).limits.pools)
     known = {name: Pool(tenant=request.tenant, name=name) for name in declared}
-    listed = (pool for pool in tenants.listed_pools(request.engine, request.tenant) if not isinstance(pool, Stripe))
+    listed = (
+        pool
+        for pool in tenants.listed_pools(request.engine, request.tenant)
+        if not isinstance(pool, Stripe | AgentQueue)
+    )
     known |= {pool.name: quota_stripes.whole(reader, pool) for pool in listed}
     if (rate := quota_stripes.rate_quota(reader, request.tenant, request.engine.clock.now())).starts:
         known[rate.name] = rate

@@ -1,6 +1,7 @@
 """Every route that both runtimes serve."""
 
 from onbeat.api.routes import (
+    agents,
     alerts,
     audit,
     callbacks,
@@ -23,7 +24,7 @@ from onbeat.api.routes import (
 )
 from onbeat.console import files as console
 
-_SCHEDULING = (tasks, delayed, runs, stream, jobs, callbacks, events, pools, throttles, pipelines)
+_SCHEDULING = (tasks, delayed, runs, stream, jobs, callbacks, events, pools, throttles, pipelines, agents)
 _WATCHING = (forecast, reports, alerts, webhooks, audit)
 _PLATFORM = (tenants, keys, secrets, service, console)
 

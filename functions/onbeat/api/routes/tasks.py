@@ -15,7 +15,7 @@ from onbeat.engine.core import task_queries
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import raise_first
 from onbeat.engine.forecast import on_register
-from onbeat.engine.operations import run_commands
+from onbeat.engine.operations import previews, run_commands
 from onbeat.engine.pipelines import graph
 from onbeat.engine.tasks import pauses, register, validation
 from onbeat.engine.tasks.throttles import check_room
@@ -131,11 +131,26 @@ class DryRunQuery(Document):
     count: int = Field(5, ge=1, le=500)
 
 
+class CallPreview(BaseModel, from_attributes=True):
+    """A call as it would be made, with secrets redacted."""
+
+    kind: str
+    to: str = Field(description="The URL, the ARNs, the job or the command")
+    method: str | None
+    headers: dict[str, str] | None
+    body: str | None = Field(description="A request's body, or the payload that another kind of target gets")
+    missing: list[str] = Field(description="Paths that have no value here, and are shown as written")
+    error: str | None = Field(description="Why the call could not be made")
+
+
 class DryRun(BaseModel):
     description: str
     next: list[datetime]
     conflicts: list[ForecastConflict]
     warnings: list[str]
+    request: CallPreview | None = Field(
+        description="The call of the next slot, or of a manual run. null with no target"
+    )
 
 
 # So that an editor can preview a trigger before the rest is written.
@@ -150,13 +165,16 @@ def dry_run_task(request: Request, query: DryRunQuery) -> DryRun:
         validation.review_each(request.engine, request.tenant, [_STAND_INS | request.json], after)
     )
     draft = proposal.as_stored(request.tenant, after)
-    firings = itertools.islice(Timetable(draft).starting_at(after + MOMENT), query.count)
+    firings = list(itertools.islice(Timetable(draft).starting_at(after + MOMENT), query.count))
+    slot = firings[0].slot if firings else None
+    call = previews.preview(request.engine, draft, slot or after, slot=slot) if "target" in request.json else None
     foreseen = on_register.foresee(request.engine, request.tenant, [proposal], after)
     return DryRun(
         description=describe(draft),
         next=[firing.fire_at for firing in firings],
         conflicts=foreseen.conflicts,
         warnings=proposal.warnings + foreseen.caveats.get(draft.name, []),
+        request=CallPreview.model_validate(call) if call else None,
     )
 
 
@@ -313,6 +331,21 @@ def trigger_task(request: Request, id: Name, body: Triggering) -> Answer[RunView
         origin=request.origin,
     )
     return Answer(run_view(request.engine, run), headers={"Location": f"/runs/{run.id}"})
+
+
+class Previewed(CallPreview):
+    warnings: list[str]
+
+
+@routes.add("POST", "/tasks/{id}/preview", "viewer")
+def preview_task(request: Request, id: Name, body: Triggering) -> Previewed:
+    """Show the call that the same request to `trigger` would make. Nothing is stored or sent."""
+    engine = request.engine
+    stored, now = task_queries.require_task(Reader(engine.store), request.tenant, id), engine.clock.now()
+    call = previews.preview(engine, stored, body.as_of or now, body.params, body.key)
+    warnings = validation.secret_warnings(engine, request.tenant, stored.spec)
+    paused = ["The task is paused, so it runs only if the run is forced."] * (stored.paused(now) and not body.force)
+    return Previewed(**dict(CallPreview.model_validate(call)), warnings=warnings + paused)
 
 
 class Backfill(Document):

@@ -25,6 +25,7 @@ class WebhookView(BaseModel, from_attributes=True):
     task: str = Field(description="The task whose runs are this webhook's deliveries")
     created_at: datetime
     created_by: str
+    disabled_at: datetime | None = Field(description="When its receiver answered 410. Nothing is sent after that")
 
 
 class CreatedWebhook(WebhookView):

@@ -1,7 +1,7 @@
 """`onbeat keys`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ class Role(StrEnum):
     operator = "operator"
     admin = "admin"
     platform = "platform"
+    agent = "agent"
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -32,19 +33,24 @@ def list_keys(as_json: Json = False, tenant: Tenant = None) -> None:
     if as_json:
         output.print_json(keys)
     else:
-        rows = ((k["id"], k["role"], output.when(k["created_at"]), k["created_by"], k["description"]) for k in keys)
+        rows = ((k["id"], _role(k), output.when(k["created_at"]), k["created_by"], k["description"]) for k in keys)
         output.table(("id", "role", "created", "by", "description"), rows, "No keys.")
 
 
 def create_key(
     role: Annotated[Role, typer.Option(help="What the key may do.")],
+    queues: Annotated[
+        list[str] | None, typer.Option("--queue", metavar="NAME", help="For the role agent: a queue. May be repeated.")
+    ] = None,
     description: Annotated[str | None, typer.Option(metavar="TEXT", help="What it is for.")] = None,
     as_json: Json = False,
     tenant: Tenant = None,
 ) -> None:
     """Create a key, and print it this once."""
     client = connect(tenant)
-    key = client.post(_path(client), {"role": role, "description": description})
+    key = client.post(
+        _path(client), {"role": role, "description": description} | ({"queues": queues} if queues else {})
+    )
     if key["key"] is None:
         raise Failure(f"The key {key['id']} was made, but the reply that held it was lost; revoke it and try again.")
     if as_json:
@@ -63,6 +69,10 @@ def revoke_key(
     client = connect(tenant)
     client.delete(f"{_path(client)}/{segment(id)}")
     output.deleted([id], as_json=as_json)
+
+
+def _role(key: dict[str, Any]) -> str:
+    return f"agent of {', '.join(key['queues'])}" if key.get("queues") else str(key["role"])
 
 
 def _path(client: Client) -> str:

@@ -25,6 +25,9 @@ def list_webhooks(as_json: Json = False, tenant: Tenant = None) -> None:
         return
     rows = ((hook["id"], hook["format"], hook["url"], ", ".join(hook["events"])) for hook in hooks)
     output.table(("id", "format", "url", "events"), rows, "No webhooks.")
+    for hook in hooks:
+        if hook["disabled_at"]:
+            output.warn(f"The webhook {hook['id']} is disabled: it answered 410 at {output.when(hook['disabled_at'])}.")
 
 
 def create_webhook(

@@ -42,6 +42,7 @@ def aws_client(
     read_timeout: float = READ_TIMEOUT_SECONDS,
     region: str | None = None,
     endpoint_url: str | None = None,
+    keys: tuple[str, str, str] | None = None,
 ) -> Any:
     """With `retries=False` each call is sent once. Targets need that, since a hidden retry would run a job twice.
 
@@ -56,9 +57,14 @@ def aws_client(
         # Or a presigned URL names S3's global host, which redirects for a new bucket and refuses newer regions.
         s3={"addressing_style": "auto" if endpoint_url or _endpoint_is_set() else "virtual"},
     )
+    given = (
+        dict(zip(("aws_access_key_id", "aws_secret_access_key", "aws_session_token"), keys, strict=True))
+        if keys
+        else {}
+    )
     with _session_lock:
         session: Any = _session()
-        client = session.client(service, region_name=region, endpoint_url=endpoint_url, config=config)
+        client = session.client(service, region_name=region, endpoint_url=endpoint_url, config=config, **given)
         share_tls(client)
     client.meta.events.register("before-send", lambda **_: before_sending.get()())
     return client

@@ -8,9 +8,10 @@ from datetime import timedelta
 import aiohttp
 
 from onbeat.adapters.http.connector import AddressRefused, GuardedConnector
-from onbeat.adapters.http.exchange import USER_AGENT, _Broken, new_session
 from onbeat.adapters.http.network import SystemNetwork
+from onbeat.adapters.http.sessions import Broken, new_session
 from onbeat.model.errors import Invalid, TooLarge, Unavailable
+from onbeat.rules.requests import USER_AGENT
 
 Reply = tuple[int, dict[str, str], bytes]
 
@@ -38,7 +39,7 @@ def download(url: str, headers: Mapping[str, str], max_bytes: int, timeout: time
         raise Invalid("url", str(refusal)) from None
     except (aiohttp.InvalidURL, UnicodeError):
         raise Invalid("url", "has a host that is not a valid name") from None
-    except _Broken as broken:
+    except Broken as broken:
         raise Unavailable(f"The URL could not be fetched: {broken}") from None
     except (OSError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
         why = "the reply did not finish in time" if isinstance(error, TimeoutError) else "the reply was cut short"

@@ -1,100 +1,94 @@
 """One request and its reply."""
 
-import errno
+import asyncio
 import html
-import os
-import socket
-import ssl
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import aiohttp
 from standardwebhooks import Webhook
+from yarl import URL
 
+from onbeat.adapters.aws.roles import Roles, sign
 from onbeat.adapters.http import replies
-from onbeat.adapters.http.connector import AddressRefused, GuardedConnector
-from onbeat.model.target import SecretRef, UrlTarget, check_header_value, payload_bytes
-from onbeat.ports.targets import MAX_REPLY_BYTES, Call, Outcome
-
-USER_AGENT = "Onbeat"
-
-_MAX_REPLY_HEADER_BYTES = 32_768
-
-
-class _Broken(Exception):
-    """The connection failed. The text says how."""
+from onbeat.adapters.http.connector import AddressRefused
+from onbeat.adapters.http.oauth import Tokens
+from onbeat.adapters.http.sessions import Broken, read_body
+from onbeat.model.errors import Invalid
+from onbeat.model.request import check_header_value
+from onbeat.model.target import UrlTarget
+from onbeat.ports.targets import MAX_REPLY_BYTES, Call, CallFailed, Outcome
+from onbeat.rules import requests
+from onbeat.rules.safety.redaction import looks_secret, redact
 
 
-def new_session(connector: GuardedConnector) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        trust_env=False,
-        auto_decompress=False,
-        # The engine keeps the time, and stops the call.
-        timeout=aiohttp.ClientTimeout(total=None),
-        read_bufsize=MAX_REPLY_BYTES,
-        max_field_size=_MAX_REPLY_HEADER_BYTES,
-        middlewares=(_only_once,),
-    )
+class Credentials(NamedTuple):
+    """Where calls get what their `auth` needs."""
+
+    tokens: Tokens
+    roles: Roles
 
 
-async def exchange(session: aiohttp.ClientSession, call: Call, target: UrlTarget) -> Outcome:
+async def exchange(session: aiohttp.ClientSession, credentials: Credentials, call: Call, target: UrlTarget) -> Outcome:
     for name, value in call.headers.items():
         try:
             check_header_value(value)
         except ValueError as error:
             return Outcome("failed", error=f"the header {name} {error}", retryable=False)
-    body = None if target.method in ("GET", "HEAD") else payload_bytes(call.payload)
     try:
-        async with session.request(
-            target.method, target.url, data=body, headers=_headers(call, body), allow_redirects=False
-        ) as response:
-            return _outcome(call, target, response, *await _read(response))
-    except AddressRefused as refusal:
+        body = requests.body_of(target, call.headers, call.payload)
+        if call.oauth:
+            token = await credentials.tokens.get(call.oauth)
+            outcome = await _send(session, call, target, body, {"Authorization": f"Bearer {token}"})
+            if outcome.status != HTTPStatus.UNAUTHORIZED:
+                return outcome
+            token = await credentials.tokens.get(call.oauth, refused=token)
+            return await _send(session, call, target, body, {"Authorization": f"Bearer {token}"})
+        signature = {}
+        if target.auth and (sigv4 := target.auth.sigv4):
+            keys = await asyncio.to_thread(credentials.roles.assume, sigv4.role_arn, call.tenant)
+            signature = sign(
+                keys, sigv4, target.method, str(URL(_url(call, target))), _headers(call, target, body), body
+            )
+        return await _send(session, call, target, body, signature)
+    except CallFailed as failed:
+        return failed.outcome
+    except (AddressRefused, Invalid) as refusal:
         return Outcome("failed", error=str(refusal), retryable=False)
-    except _Broken as broken:
+    except Broken as broken:
         return Outcome("failed", error=str(broken))
     except (aiohttp.InvalidURL, UnicodeError):
         return Outcome("failed", error="the URL's host is not a valid name", retryable=False)
 
 
-async def _only_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    # aiohttp sends a GET, PUT or DELETE again if it sees one of its own connection errors, so it is shown none.
-    try:
-        return await send(request)
-    except (OSError, aiohttp.ClientError) as error:
-        raise _Broken(_describe(error, request.url.host)) from None
+async def _send(
+    session: aiohttp.ClientSession, call: Call, target: UrlTarget, body: bytes | None, auth: dict[str, str]
+) -> Outcome:
+    url, headers = _url(call, target), _headers(call, target, body) | auth
+    async with session.request(target.method, url, data=body, headers=headers, allow_redirects=False) as response:
+        # A target may stop its work when the caller hangs up, so a success is heard out. A failure is settled already.
+        data, complete = await read_body(response, MAX_REPLY_BYTES, to_the_end=200 <= response.status < 300)
+        if response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate"):
+            data, complete = replies.inflated(data)
+        return _outcome(call, target, auth, response, data, complete)
 
 
-def _describe(error: Exception, host: str | None) -> str:
-    """Never the error's own text, which may quote the URL."""
-    match error:
-        case socket.gaierror():
-            return f"the host {host} was not found"
-        case ssl.SSLCertVerificationError():
-            return f"TLS certificate refused: {replies.excerpt(error.verify_message).rstrip('.')}"
-        case ssl.SSLError():
-            return f"TLS failed: {(error.reason or 'no reason given').lower().replace('_', ' ')}"
-        case aiohttp.ClientResponseError():
-            return "the reply is not valid HTTP"
-        case OSError(errno=int(code)) if code in errno.errorcode:
-            return os.strerror(code).lower()
-        case aiohttp.ClientError() | ConnectionError():
-            return "connection closed before a reply"
-        case _:
-            return "could not connect"
+def _url(call: Call, target: UrlTarget) -> str | URL:
+    return target.url if call.url is None else exact_url(call.url)
 
 
-def _headers(call: Call, body: bytes | None) -> dict[str, str]:
-    usual = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"}
-    if body is not None:
-        usual["Content-Type"] = "application/json"
-    replaced = {name.lower() for name in call.headers}
-    headers = {name: value for name, value in usual.items() if name.lower() not in replaced}
-    headers |= {**call.headers, "Idempotency-Key": call.idempotency_key, "traceparent": call.traceparent}
+def exact_url(escaped: str) -> URL:
+    """The client would undo some escapes, such as the one that keeps a value's ";" from meaning anything."""
+    parts = urlsplit(escaped)
+    return URL(f"{URL(escaped).origin()}{parts.path}{parts.query and '?'}{parts.query}", encoded=True)
+
+
+def _headers(call: Call, target: UrlTarget, body: bytes | None) -> dict[str, str]:
+    headers = requests.with_usual_headers(target, call.headers, has_body=body is not None)
+    headers |= {"Idempotency-Key": call.idempotency_key, "traceparent": call.traceparent}
     if call.signing_keys:
         # The real time, whatever clock the engine runs on: the receiver compares it with its own.
         now = datetime.now(UTC)
@@ -107,30 +101,23 @@ def _headers(call: Call, body: bytes | None) -> dict[str, str]:
     return headers
 
 
-async def _read(response: aiohttp.ClientResponse) -> tuple[bytes, bool]:
-    """The start of the body, and whether that is all of it."""
-    body, complete = b"", False
-    # The status has settled the outcome. To fail now would repeat work that the target says it has done.
-    with suppress(OSError, aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-        while len(body) < MAX_REPLY_BYTES and (more := await response.content.read(MAX_REPLY_BYTES - len(body))):
-            body += more
-        complete = response.content.at_eof()
-    if response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate"):
-        return replies.inflated(body)
-    return body, complete
-
-
-def _outcome(call: Call, target: UrlTarget, response: aiohttp.ClientResponse, body: bytes, complete: bool) -> Outcome:
+def _outcome(
+    call: Call, target: UrlTarget, auth: dict[str, str], response: aiohttp.ClientResponse, body: bytes, complete: bool
+) -> Outcome:
     status = response.status
     text = replies.text_of(body, complete=complete, charset=None if body.isascii() else response.charset)
+    # A header that the target does not spell out comes from a secret, or from `auth`.
+    secrets = [value for name, value in call.headers.items() if not isinstance(target.headers.get(name), str)]
+    secrets += [value for name, value in auth.items() if looks_secret(name)]
     if 200 <= status < 300:
-        secrets = [value for name, value in call.headers.items() if isinstance(target.headers.get(name), SecretRef)]
         result = replies.result_of(replies.without(_credentials(secrets), text), complete=complete)
         return Outcome("succeeded", result=result, status=status)
+    sent = [*_credentials([*secrets, *call.headers.values()]), *_query_parts(target.url)]
+    sent += [] if call.url else [response.url.raw_query_string]
     if 300 <= status < 400:
-        said = "redirects are not followed"
+        place = replies.excerpt(replies.without(sent, _shown_location(response.headers.get("Location", ""))))
+        said = "redirects are not followed" + (place and f"; its Location is {place}")
     else:
-        sent = [*_credentials(call.headers.values()), *_query_parts(target.url), response.url.raw_query_string]
         said = replies.excerpt(replies.without(sent, text))
     retryable = replies.is_retryable(status)
     return Outcome(
@@ -140,6 +127,11 @@ def _outcome(call: Call, target: UrlTarget, response: aiohttp.ClientResponse, bo
         retryable=retryable,
         retry_after=replies.retry_after(response.headers.get("Retry-After"), datetime.now(UTC)) if retryable else None,
     )
+
+
+def _shown_location(location: str) -> str:
+    # `redact` knows a URL by its scheme, which a Location may lack.
+    return redact(location) if "://" in location[:40] else redact(f"x://{location}").removeprefix("x://")
 
 
 def _credentials(values: Iterable[str]) -> Iterator[str]:

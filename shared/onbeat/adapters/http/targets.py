@@ -5,14 +5,18 @@ import logging
 import selectors
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from aiohttp import ClientSession
 
+from onbeat.adapters.aws.roles import Roles
 from onbeat.adapters.http.connector import GuardedConnector, system_tls
-from onbeat.adapters.http.exchange import exchange, new_session
+from onbeat.adapters.http.exchange import Credentials, exchange
 from onbeat.adapters.http.network import Network, SystemNetwork
+from onbeat.adapters.http.oauth import Tokens
+from onbeat.adapters.http.sessions import new_session
 from onbeat.adapters.open_files import raise_open_files
 from onbeat.model.target import UrlTarget
 from onbeat.ports.targets import Call, Flight, Outcome
@@ -32,9 +36,9 @@ class _Flight:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._cancel)
 
-    def take_off(self, session: ClientSession) -> asyncio.Task[Outcome]:
+    def take_off(self, session: ClientSession, credentials: Credentials) -> asyncio.Task[Outcome]:
         assert isinstance(self.call.target, UrlTarget)
-        self._task = self._loop.create_task(exchange(session, self.call, self.call.target))
+        self._task = self._loop.create_task(exchange(session, credentials, self.call, self.call.target))
         # A callback, since a task that is cancelled before its first step runs no `finally`.
         self._task.add_done_callback(self._land)
         return self._task
@@ -74,10 +78,18 @@ class _Selector(selectors.DefaultSelector):
 class HttpTargets:
     """Calls `url` targets. Every `done` runs on the loop's thread, so it must hand slow work to another."""
 
-    def __init__(self, *, network: Network | None = None, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        network: Network | None = None,
+        tls: ssl.SSLContext | None = None,
+        roles: Roles | None = None,
+        now: Callable[[], float] = time.time,
+    ) -> None:
         raise_open_files()
         self._network = network or SystemNetwork()
         self._tls = tls
+        self._credentials = Credentials(Tokens(self._session, now), roles or Roles())
         self._sessions: dict[bool, ClientSession] = {}
         self._tasks: set[asyncio.Task[Outcome]] = set()
         self._lock = threading.Lock()
@@ -150,7 +162,7 @@ class HttpTargets:
         with self._lock:
             flights, self._boarding = self._boarding, []
         for flight in flights:
-            task = flight.take_off(self._session(flight.call.allow_private))
+            task = flight.take_off(self._session(flight.call.allow_private), self._credentials)
             # The loop holds its tasks weakly.
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)

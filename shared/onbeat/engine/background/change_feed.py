@@ -20,6 +20,7 @@ from onbeat.engine.monitoring.on_run_change import note_changes
 from onbeat.engine.pipelines import backfills
 from onbeat.engine.runs import fan_out, joins, lifecycle, pools
 from onbeat.engine.runs.metrics import measure
+from onbeat.engine.tasks import webhooks
 from onbeat.engine.tenants.tenants import read_flags
 from onbeat.model.alert import Alert
 from onbeat.model.errors import TRANSIENT, Damaged, OnbeatError, Unavailable
@@ -179,6 +180,8 @@ class _Batch:
                 self.engine.timers.arm_retry(wake, f"{run.idempotency_key}-a{run.attempt + 1}{again}")
             elif topic == lifecycle.STOP:
                 stop_work(self.engine, run)
+            elif topic == lifecycle.GONE:
+                webhooks.disable(self.engine, run.tenant, run.task)
             elif topic == lifecycle.BACKFILL:
                 self.backfills[run.key] = None
             elif topic == lifecycle.SHARDS:

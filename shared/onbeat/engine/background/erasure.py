@@ -12,6 +12,7 @@ from onbeat.engine.core.transaction import Transaction, raise_first, transact, t
 from onbeat.engine.monitoring.monitor import clear_gauges
 from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.access import Actor, audit_partition, key_list
+from onbeat.model.agent import agent_partition
 from onbeat.model.alert import alert_partition, open_alert_partition
 from onbeat.model.data import collection_partition, data_partition
 from onbeat.model.delay import cleanup_partition, unstarted_partition
@@ -142,8 +143,8 @@ def _stored_by(engine: Engine, tenant: str) -> Iterator[Key]:
     for collection in whole(collection_partition(tenant)):
         yield from (*whole(data_partition(tenant, collection.sort.removesuffix("/"))), collection)
     yield from (*whole(setback_partition(tenant)), *whole(deadline_partition(tenant)))
-    for partition in (throttle_partition(tenant), finished_partition(tenant), cleanup_partition(tenant)):
-        yield from whole(partition)
+    for partition_of in (throttle_partition, finished_partition, cleanup_partition, agent_partition):
+        yield from whole(partition_of(tenant))
     floors = (FenceFloor(tenant=tenant, number=number).key for number in range(FENCE_FLOORS))
     yield from store.get_many([Watch.key_of(tenant), Webhooks.key_of(tenant), *floors])
     yield from (*whole(Shapes.key_of(tenant).partition), *whole(TaskCount.key_of(tenant).partition))

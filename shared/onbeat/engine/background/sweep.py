@@ -16,14 +16,14 @@ from onbeat.engine.core.sharing import due_here
 from onbeat.engine.core.transaction import BATCH, Transaction, raise_if_all_failed, transact, transact_each
 from onbeat.engine.execution import attempts, stopping
 from onbeat.engine.execution.calls import sanitise, stored_secret_values
-from onbeat.engine.execution.claim import closed_flag, withdraw
+from onbeat.engine.execution.claim import CONFIRM_WITHIN, closed_flag, withdraw
 from onbeat.engine.pipelines import backfills
-from onbeat.engine.runs import admission, fan_out, joins, lifecycle, pools
+from onbeat.engine.runs import admission, agent_queues, fan_out, joins, lifecycle, pools
 from onbeat.engine.runs.lifecycle import End, failure
 from onbeat.model.errors import Damaged, Invalid, Unavailable
-from onbeat.model.pool import REVIEW_QUEUE, Pool
+from onbeat.model.pool import REVIEW_QUEUE, AgentQueue, Pool
 from onbeat.model.record import Key
-from onbeat.model.run import WAKE_QUEUE, Handle, Run
+from onbeat.model.run import WAKE_QUEUE, Handle, Run, arn_in
 from onbeat.model.task import StoredTask
 from onbeat.model.time import LAST_INSTANT, format_duration
 from onbeat.ports.targets import Outcome
@@ -71,9 +71,10 @@ def recover(engine: Engine) -> None:
         run = txn.get(Run, key)
         if run and run.lease and run.lease.stopping:
             stopping.try_again(txn, run)
-        elif run and run.lease and run.lease.reporting:
+        elif run and (lease := run.lease) and (lease.reporting or lease.agent):
             # The target could not send heartbeats while the server was down, so it gets a new lease.
-            lifecycle.save(txn, run.but(lease=run.lease.but(detached=True, expires_at=txn.now + run.lease.length)))
+            length = lease.length if lease.reporting else CONFIRM_WITHIN
+            lifecycle.save(txn, run.but(lease=lease.but(detached=not lease.agent, expires_at=txn.now + length)))
         elif run and run.lease and not run.lease.detached:
             lifecycle.end_attempt(txn, run, failure("lost", "the server stopped before the target answered", txn.now))
         elif run and (at := ready_at(run)):
@@ -102,7 +103,7 @@ def poll_handle(engine: Engine, handle: str) -> None:
 
     reader = Reader(engine.store)
     run = reader.get(Run, known.run_key) if (known := reader.get(Handle, Handle.key_of(handle))) else None
-    if run and run.lease and run.lease.handle == handle and not poll(engine, run):
+    if run and run.lease and arn_in(run.lease.handle or "") == handle and not poll(engine, run):
         transact(engine, lambda txn: poll_soon(txn, run))
 
 
@@ -204,7 +205,10 @@ def _sweep_attempt(txn: Transaction, run: Run) -> Run | None:
     if lease.poll_at and min(lease.expires_at or lease.timeout_at, lease.timeout_at) <= txn.now:
         # One last poll comes first, so that work which has ended is not treated as late and repeated.
         return lifecycle.save(txn, run.but(lease=lease.but(poll_at=None)))
-    if lease.expires_at and lease.expires_at <= txn.now and lease.expires_at < lease.timeout_at + slack:
+    if lease.agent and not lease.reporting and min(lease.expires_at or txn.now, lease.timeout_at + slack) <= txn.now:
+        refusal = Outcome("failed", error=f"{attempt.owner} did not confirm that it had the command", refused=True)
+        lifecycle.end_attempt(txn, run, End("failed", refusal, txn.now))
+    elif lease.expires_at and lease.expires_at <= txn.now and lease.expires_at < lease.timeout_at + slack:
         error = (
             f"no heartbeat from {'the target' if lease.detached else attempt.owner} for {format_duration(lease.length)}"
         )
@@ -224,6 +228,8 @@ def _sweep_attempt(txn: Transaction, run: Run) -> Run | None:
 def _review_pool(txn: Transaction, key: Key) -> None:
     pool = txn.get(Pool, key)
     if pool and pool.review_at and pool.review_at <= txn.now:
+        if isinstance(pool, AgentQueue):
+            agent_queues.review(txn, pool)
         pools.recheck(txn, pool.tenant, pool.name)
 
 

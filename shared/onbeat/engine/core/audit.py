@@ -51,6 +51,7 @@ def record_visit(engine: Engine, actor: Actor) -> None:
 def _entry(
     txn: Transaction, identity: str, actor: Actor, action: str, subject: str, detail: dict[str, JsonValue]
 ) -> AuditEntry:
+    assert actor.role != "agent", "an agent changes nothing that is audited"
     return AuditEntry(
         id=identity,
         tenant=actor.tenant,

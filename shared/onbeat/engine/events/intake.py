@@ -33,6 +33,7 @@ from onbeat.rules.clock import SET_BACK
 from onbeat.rules.input import fill_input
 from onbeat.rules.keys import with_key
 from onbeat.rules.params import params_hash
+from onbeat.rules.templates import Values
 
 
 class Arrival(NamedTuple):
@@ -251,7 +252,9 @@ def _joins(stored: StoredTask) -> bool:
 def _debounce(txn: Transaction, match: _Match, fresh: Run, stored: StoredTask, debounce: Debounce) -> str:
     """Merges the event into its key's `scheduled` run and delays that run, or else creates one. Returns its id."""
     event = match.stored
-    value = fill_input({"$": f"event.{debounce.key}"}, {"event": match.event.as_json()}) if debounce.key else None
+    value = (
+        fill_input({"$": f"event.{debounce.key}"}, Values({"event": match.event.as_json()})) if debounce.key else None
+    )
     group = digest(json.dumps(value, sort_keys=True))
     pending = txn.get(Debouncing, Debouncing.key_of(event.tenant, match.task, group))
     run = pending and txn.get(Run, Run.key_of(event.tenant, pending.run_id))

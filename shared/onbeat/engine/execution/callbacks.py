@@ -12,7 +12,7 @@ from onbeat.engine.runs import lifecycle, run_logs
 from onbeat.engine.runs.lifecycle import End
 from onbeat.model.access import token_hash
 from onbeat.model.errors import Conflict, Unauthenticated
-from onbeat.model.run import RUN_ID, Attempt, Progress, Run
+from onbeat.model.run import RUN_ID, Attempt, Ending, Progress, Run
 from onbeat.ports.targets import Outcome
 from onbeat.rules.safety.redaction import scrub
 
@@ -29,7 +29,7 @@ def heartbeat(engine: Engine, bearer: Bearer, progress: Progress | None = None) 
     """Renews the attempt's lease and records its progress.
 
     The target's first heartbeat starts the lease. If the run was cancelled, this ends the attempt and raises
-    `Conflict`.
+    `Conflict`. An agent's attempt goes on instead, and keeps its mutexes, until the agent has stopped the command.
     """
 
     def step(txn: Transaction) -> Run:
@@ -37,7 +37,7 @@ def heartbeat(engine: Engine, bearer: Bearer, progress: Progress | None = None) 
         assert run.lease is not None
         if run.lease.stopping:
             return run
-        if run.cancel_reason:
+        if run.cancel_reason and not run.lease.agent:
             # The worker would end the attempt, but it may have died, and heartbeats would then keep the run alive for
             # ever.
             return lifecycle.end_attempt(txn, run, End("cancelled", Outcome("stopped"), txn.now), lifecycle.INTERRUPT)
@@ -51,25 +51,36 @@ def heartbeat(engine: Engine, bearer: Bearer, progress: Progress | None = None) 
     return run
 
 
-def append_logs(engine: Engine, bearer: Bearer, lines: Sequence[run_logs.Written]) -> Run:
-    """Adds the target's lines to the run's log, with secrets scrubbed from them."""
+def append_logs(engine: Engine, bearer: Bearer, lines: Sequence[run_logs.Written], offset: int | None = None) -> Run:
+    """Adds the target's lines to the run's log, with secrets scrubbed from them.
+
+    `offset` is how many lines the log had before these. With it, a repeat adds none twice.
+    """
     secrets = _secrets(engine, bearer)
     safe = [line._replace(message=scrub(line.message, secrets)) for line in lines]
-    return transact(engine, lambda txn: run_logs.append(txn, authenticate(txn, bearer), safe))
+
+    def step(txn: Transaction) -> Run:
+        run = authenticate(txn, bearer)
+        return run_logs.append(txn, run, safe[0 if offset is None else max(run.log_lines - offset, 0) :])
+
+    return transact(engine, step)
 
 
-def complete(engine: Engine, bearer: Bearer, outcome: Outcome) -> Run:
+def complete(engine: Engine, bearer: Bearer, outcome: Outcome, ending: Ending | None = None) -> Run:
     """Ends the attempt with the outcome that the target reports.
 
-    The report may arrive before the target's reply to the call, and that reply then changes nothing.
+    The report may arrive before the target's reply to the call, and that reply then changes nothing. `ending` says
+    why the work was stopped, if it was.
     """
     outcome = sanitise(outcome, _secrets(engine, bearer))
 
     def step(txn: Transaction) -> Run:
         run = authenticate(txn, bearer)
         assert run.lease is not None
-        end = End("succeeded" if outcome.kind == "succeeded" else "failed", outcome, txn.now)
-        return lifecycle.end_attempt(txn, run, end, *([] if run.lease.detached else [lifecycle.INTERRUPT]))
+        end = End(ending or ("succeeded" if outcome.kind == "succeeded" else "failed"), outcome, txn.now)
+        return lifecycle.end_attempt(
+            txn, run, end, *([] if run.lease.detached or run.lease.agent else [lifecycle.INTERRUPT])
+        )
 
     return transact(engine, step)
 

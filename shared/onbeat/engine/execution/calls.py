@@ -1,9 +1,11 @@
 """Turns a claim into a call, and a call's outcome into something safe to store."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from pydantic import JsonValue
 
@@ -17,18 +19,23 @@ from onbeat.engine.tenants.secrets import signing_keys
 from onbeat.model.errors import Damaged, Invalid, NewerFormat
 from onbeat.model.event import Event, StoredEvent
 from onbeat.model.json import clip
+from onbeat.model.names import SECRET_PATTERN
+from onbeat.model.request import OAuth2
 from onbeat.model.run import Run
-from onbeat.model.target import CommandTarget, EventTarget, SecretRef, UrlTarget, check_header_value
+from onbeat.model.target import AgentTarget, Command, EventTarget, UrlTarget
 from onbeat.model.task import StoredTask, Task
 from onbeat.model.time import format_instant, format_optional
 from onbeat.model.webhook import secret_name
 from onbeat.ports.secrets import SIGNING_KEYS
-from onbeat.ports.targets import Call, Outcome
+from onbeat.ports.targets import Call, OAuthClient, Outcome
 from onbeat.ports.timers import Wake
+from onbeat.rules import requests
 from onbeat.rules.input import fill_input
 from onbeat.rules.params import params_of
-from onbeat.rules.safety.allowlist import allows_private, check_allowed
+from onbeat.rules.safety.allowlist import allows_private, check_allowed, check_url
 from onbeat.rules.safety.redaction import redact, scrub, secrets_in
+from onbeat.rules.target_checks import secret_names
+from onbeat.rules.templates import Values
 
 MAX_ERROR_BYTES = 1000
 
@@ -58,22 +65,41 @@ def prepare(engine: Engine, claim: Claim) -> tuple[Call, list[str]]:
     run, task, limits, token = claim.run, claim.task, claim.limits, claim.callback_token
     target = task.target
     check_allowed(target, limits.allowed_targets)
-    if webhook_calls.is_delivery(run):
-        payload, keys = webhook_calls.payload(engine, run, task), webhook_calls.signing_keys(engine, run)
+    if run.is_delivery:
+        body, keys = webhook_calls.payload(engine, run, task), webhook_calls.signing_keys(engine, run)
+        call = call_of(run, task, body, Values({}), limits.allowed_targets, keys)
     else:
-        envelope = _envelope(engine, run, task, token)
-        if task.is_job:
-            envelope |= {"idempotency_key": run.idempotency_key, "parent": run.parent}
-        elif isinstance(target, EventTarget):
-            # Params are redacted because any listener can read an event, whereas a call goes to one target.
-            envelope["params"] = redact(envelope["params"])
-        if target.input is None:
-            payload = within_limit(envelope, target.kind, engine.settings.public_url)
-        else:
-            payload = fill_input(target.input, envelope)
+        # An agent keeps its token to itself.
+        own = None if isinstance(target, AgentTarget) else token
+        values = Values(envelope_of(engine, run, task, own), task.zone_name, partial(read_secret, engine, run.tenant))
         keys = signing_keys(engine, run.tenant) if isinstance(target, UrlTarget) else ()
+        call = call_of(run, task, payload_of(engine, task, values), values, limits.allowed_targets, keys)
+    in_url = secrets_in(call.url) if call.url else []
+    return call, [*secret_values(engine, run, task), *in_url, *filter(None, [token])]
+
+
+def payload_of(engine: Engine, task: Task, values: Values) -> JsonValue:
+    """Returns the target's `input` filled in, or else the envelope."""
+    if task.target.input is None:
+        return within_limit(dict(values.envelope), task.target.kind, engine.settings.public_url)
+    return fill_input(task.target.input, values)
+
+
+def call_of(
+    run: Run, task: Task, payload: JsonValue, values: Values, globs: Sequence[str], keys: tuple[str, ...] = ()
+) -> Call:
+    """Returns the call of the run's present attempt. `globs` are the tenant's `allowed_targets`."""
+    target, headers, url, oauth, private = task.target, {}, None, None, False
+    if isinstance(target, UrlTarget):
+        headers = requests.own_headers(target, values)
+        if target.path or target.query:
+            check_url(url := requests.url_of(target, values), globs)
+        private = allows_private(url or target.url, globs)
+        oauth = (
+            _oauth_client(run.tenant, target.auth.oauth2, values, globs) if target.auth and target.auth.oauth2 else None
+        )
     span = hashlib.sha256(f"{run.idempotency_key}\0{run.attempt}".encode()).hexdigest()[:16]
-    call = Call(
+    return Call(
         tenant=run.tenant,
         task=run.task,
         run_id=run.id,
@@ -83,12 +109,34 @@ def prepare(engine: Engine, claim: Claim) -> tuple[Call, list[str]]:
         idempotency_key=run.idempotency_key,
         traceparent=f"00-{run.trace_id}-{span}-01",
         timeout=call_timeout(task),
-        headers=_headers(engine, run.tenant, task),
+        headers=headers,
         signing_keys=keys,
-        allow_private=isinstance(target, UrlTarget) and allows_private(target.url, limits.allowed_targets),
+        allow_private=private,
         as_of=format_instant(run.as_of),
+        url=url,
+        oauth=oauth,
     )
-    return call, [*secret_values(engine, run, task), *filter(None, [token])]
+
+
+def _oauth_client(tenant: str, written: OAuth2, values: Values, globs: Sequence[str]) -> OAuthClient:
+    return OAuthClient(
+        tenant,
+        written.token_url,
+        requests.text_in(values, "target.auth.oauth2.client_id", written.client_id),
+        requests.text_in(values, "target.auth.oauth2.client_secret", written.client_secret),
+        written.scopes,
+        written.audience,
+        in_body=written.client_auth == "body",
+        allow_private=allows_private(written.token_url, globs),
+    )
+
+
+def read_secret(engine: Engine, tenant: str, field: str, name: str, *, strip: bool = True) -> str:
+    """Returns a secret's value. Raises `Invalid`, for this field, if it does not exist."""
+    # A task from a release without $secret may hold any text there, and Onbeat's own secrets are not for tenants.
+    if not re.fullmatch(SECRET_PATTERN, name) or (value := engine.secrets.get(tenant, name)) is None:
+        raise Invalid(field, f"the secret {name[:128]} does not exist")
+    return value.strip() if strip else value
 
 
 def emission(engine: Engine, run: Run, call: Call) -> StoredEvent | None:
@@ -106,19 +154,24 @@ def emission(engine: Engine, run: Run, call: Call) -> StoredEvent | None:
 
 def secret_values(engine: Engine, run: Run, task: Task) -> list[str]:
     """Returns the secret values that the target receives, and might repeat in its output."""
+    values = written_secrets(run, task)
+    for name in secret_names(task.target):
+        with suppress(Invalid):
+            values += filter(None, [read_secret(engine, run.tenant, "", name)])
+    return values
+
+
+def written_secrets(run: Run, task: Task) -> list[str]:
+    """Returns the values that look secret in the task itself, and in the run's params."""
     target = task.target
     values = secrets_in(params_of(run, task)) + secrets_in(target.input)
     if isinstance(target, UrlTarget):
-        values += secrets_in(target.url) + (
-            webhook_calls.secrets_of(target.url) if webhook_calls.is_delivery(run) else []
-        )
-    elif isinstance(target, CommandTarget):
+        values += secrets_in(target.url) + (webhook_calls.secrets_of(target.url) if run.is_delivery else [])
+    elif isinstance(target, Command):
         values += secrets_in(target.command if isinstance(target.command, str) else [*target.command])
-    for name, value in target.named_values.items():
-        if isinstance(value, SecretRef):
-            values += filter(None, [(engine.secrets.get(run.tenant, value.secret) or "").strip()])
-        else:
-            values += secrets_in({name: value})
+    for place, value in target.named_values.items():
+        # The word "auth" would make a user's name look secret.
+        values += secrets_in({place.rpartition(".")[2]: value}) if isinstance(value, str) else []
     return values
 
 
@@ -140,16 +193,17 @@ def sanitise(outcome: Outcome, secrets: list[str]) -> Outcome:
 
 
 def _secret_names(run: Run, task: Task) -> Iterator[str]:
-    if webhook_calls.is_delivery(run):
+    if run.is_delivery:
         yield secret_name(run.task)
     elif isinstance(task.target, UrlTarget):
         yield SIGNING_KEYS
-    yield from (value.secret for value in task.target.named_values.values() if isinstance(value, SecretRef))
+    yield from (name for name in secret_names(task.target) if re.fullmatch(SECRET_PATTERN, name))
 
 
-def _envelope(engine: Engine, run: Run, task: Task, token: str | None) -> dict[str, JsonValue]:
+def envelope_of(engine: Engine, run: Run, task: Task, token: str | None) -> dict[str, JsonValue]:
+    """Returns what the target is told of the run's present attempt."""
     callback_url = f"{engine.settings.public_url}/callbacks/{run.tenant}/{run.id}"
-    return {
+    envelope: dict[str, JsonValue] = {
         "run_id": run.id,
         "task": run.task,
         "tenant": run.tenant,
@@ -163,20 +217,9 @@ def _envelope(engine: Engine, run: Run, task: Task, token: str | None) -> dict[s
         "upstream": upstream_of(engine, run),
         "callback": {"url": callback_url, "token": token} if token else None,
     }
-
-
-def _headers(engine: Engine, tenant: str, task: Task) -> dict[str, str]:
-    headers = task.target.headers if isinstance(task.target, UrlTarget) else {}
-    return {
-        name: _secret_header(engine, tenant, name, value.secret) if isinstance(value, SecretRef) else value
-        for name, value in headers.items()
-    }
-
-
-def _secret_header(engine: Engine, tenant: str, header: str, secret: str) -> str:
-    if (value := engine.secrets.get(tenant, secret)) is None:
-        raise Invalid(f"target.headers.{header}", f"the secret {secret} does not exist")
-    try:
-        return check_header_value(value.strip())
-    except ValueError as error:
-        raise Invalid(f"target.headers.{header}", f"the secret {secret} {error}") from None
+    if task.is_job:
+        envelope |= {"idempotency_key": run.idempotency_key, "parent": run.parent}
+    elif isinstance(task.target, EventTarget):
+        # Params are redacted because any listener can read an event, whereas a call goes to one target.
+        envelope["params"] = redact(envelope["params"])
+    return envelope

@@ -13,12 +13,12 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction, transact_each
 from onbeat.engine.execution import demands
-from onbeat.engine.runs import admission, joins, lifecycle, pools, turns
+from onbeat.engine.runs import admission, agent_queues, joins, lifecycle, pools, turns
 from onbeat.engine.runs.unstarted import NO_KEY
 from onbeat.model.access import token_hash
 from onbeat.model.delay import Unstarted
 from onbeat.model.errors import Invalid, OnbeatError
-from onbeat.model.pool import Pool, Turn, Waiter, pool_name, split_pool_name
+from onbeat.model.pool import Pool, Turn, Waiter, pool_name, split_pool_name, whole_name
 from onbeat.model.record import Key
 from onbeat.model.run import MAX_KEPT_ATTEMPTS, Attempt, Lease, Run
 from onbeat.model.task import MAX_AWAITED_TIMEOUT, StoredTask, Task
@@ -31,6 +31,8 @@ from onbeat.rules.schedule.timetable import Timetable
 
 # Accepting work that goes on elsewhere takes one short request.
 HANDOVER_TIMEOUT = timedelta(minutes=1)
+# An attempt whose agent has sent no heartbeat by then has not begun, and is taken back.
+CONFIRM_WITHIN = timedelta(seconds=10)
 
 
 class Claim(NamedTuple):
@@ -68,6 +70,8 @@ class Claimant(NamedTuple):
     # The worker claims no attempt that could outlast this time.
     until: datetime | None = None
     runs_jobs: bool = True
+    # An agent's queues. It runs nothing else, and no worker runs these.
+    queues: tuple[str, ...] = ()
 
 
 def claim_each(engine: Engine, wakes: Sequence[Wake], claimant: Claimant) -> list[ClaimResult | Exception]:
@@ -88,7 +92,7 @@ def claim_each(engine: Engine, wakes: Sequence[Wake], claimant: Claimant) -> lis
 
 def call_timeout(task: Task) -> timedelta:
     """Returns how long a worker waits for the target's reply."""
-    if not task.target.hosted:
+    if not task.target.hosted or task.agent_queue:
         return task.timeout
     return min(task.timeout, MAX_AWAITED_TIMEOUT if task.target.awaited else HANDOVER_TIMEOUT)
 
@@ -117,7 +121,11 @@ def claim(txn: Transaction, wake: Wake, claimant: Claimant) -> ClaimResult:
         txn.delete(run.key)
         return None
     hands_over = stored.spec.is_job and not claimant.runs_jobs
-    if claimant.until and not hands_over and txn.now + call_timeout(stored.spec) > claimant.until:
+    if (
+        claimant.until
+        and not (hands_over or stored.spec.agent_queue)
+        and txn.now + call_timeout(stored.spec) > claimant.until
+    ):
         return NoTime()
     if (parent := lifecycle.parent_of(txn, run)) and (plan := parent.open_fan_out):
         if parent.cancel_reason:
@@ -141,6 +149,17 @@ def claim(txn: Transaction, wake: Wake, claimant: Claimant) -> ClaimResult:
         return None
     if (needed := demands.if_free(txn, run, task, tenant.limits, claimant.name)) is None:
         return None
+    if task.agent_queue and task.agent_queue not in claimant.queues:
+        needs = {whole_name(name): units for name, units in needed.units.items()}
+        agent_queues.await_agent(
+            txn, run, task, task.agent_queue, needs | ({needed.throttle: 1} if needed.throttle else {})
+        )
+        return None
+    if claimant.queues and not task.agent_queue:
+        # The task has been given another target since the run began to wait.
+        _await_job_worker(txn, run)
+        txn.wake(lifecycle.wake_for(run, txn.now, "request"))
+        return None
     if hands_over:
         _await_job_worker(txn, run)
         return ForJobWorker()
@@ -150,7 +169,7 @@ def claim(txn: Transaction, wake: Wake, claimant: Claimant) -> ClaimResult:
 
 def _await_job_worker(txn: Transaction, run: Run) -> None:
     """Saves the run as waiting for a job worker. It keeps its turn, and its places in pools' queues until it starts."""
-    if run.wait and (run.wait.blocker.kind == "turn" or run.wait.blocker.is_gate):
+    if run.wait and (run.wait.blocker.kind in ("turn", "agent") or run.wait.blocker.is_gate):
         # Its wait for a worker counts from now, not from before the pause.
         due_at = txn.now if run.wait.blocker.kind == "pause" else run.next_attempt_at
         run = pools.requeue(txn, run, None).but(next_attempt_at=due_at)
@@ -219,13 +238,14 @@ def closed_flag(txn: Transaction, run: Run) -> str | None:
 def _start(
     txn: Transaction, run: Run, task: Task, limits: Limits, needed: demands.Demands, wake: Wake, owner: str
 ) -> Claim:
-    waited_for = run.wait.pools[-1] if run.wait else None
+    queues = [name for name in run.wait.pools if split_pool_name(name).kind != "agent"] if run.wait else None
+    waited_for, for_agent = queues[-1] if queues else None, task.agent_queue is not None
     run = pools.requeue(txn, run, None)
     fence = demands.take(txn, run, needed)
     if run.shard and (parent := lifecycle.parent_of(txn, run)) and (plan := parent.open_fan_out) and plan.per_second:
         lifecycle.save(txn, parent.but(fan_out=plan.but(next_start_at=txn.now + plan.time_for(run.shard.items))))
 
-    token = secrets.token_urlsafe(32) if task.target.completion == "callback" else None
+    token = secrets.token_urlsafe(32) if for_agent or task.target.completion == "callback" else None
     attempt = Attempt(
         generation=run.generation,
         number=run.attempt + 1,
@@ -238,7 +258,8 @@ def _start(
     )
     lease = Lease(
         length=task.lease,
-        expires_at=txn.now + task.lease,
+        expires_at=txn.now + (CONFIRM_WITHIN if for_agent else task.lease),
+        agent=for_agent,
         timeout_at=txn.now + task.timeout,
         pools=needed.held,
     )

@@ -8,7 +8,14 @@ from onbeat.model.run import Run
 from onbeat.model.target import payload_bytes
 
 # How large a payload each kind of target takes, with some room for what is sent beside it. The others take any.
-MAX_PAYLOAD_BYTES = {"ecs": 5000, "command": 130_000, "event": 240_000, "queue": 250_000, "state_machine": 250_000}
+MAX_PAYLOAD_BYTES = {
+    "ecs": 5000,
+    "command": 130_000,
+    "agent": 130_000,
+    "event": 240_000,
+    "queue": 250_000,
+    "state_machine": 250_000,
+}
 
 
 def upstream_of(engine: Engine, run: Run) -> dict[str, JsonValue]:

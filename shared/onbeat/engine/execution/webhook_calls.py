@@ -9,16 +9,11 @@ from onbeat.engine.core.event_store import load_event
 from onbeat.model.errors import NotFound
 from onbeat.model.run import Run
 from onbeat.model.task import Task
-from onbeat.model.webhook import FORMAT_LABEL, TASK_PREFIX, secret_name
+from onbeat.model.webhook import FORMAT_LABEL, secret_name
 from onbeat.rules.slack import slack_message
 
 # A path segment that is this long may be a token by itself.
 SHORTEST_TOKEN = 16
-
-
-def is_delivery(run: Run) -> bool:
-    """Whether the run delivers an event to a webhook."""
-    return run.task.startswith(TASK_PREFIX)
 
 
 def payload(engine: Engine, run: Run, task: Task) -> JsonValue:

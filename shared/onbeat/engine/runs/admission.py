@@ -6,6 +6,7 @@ from typing import cast
 
 from onbeat.engine.core.transaction import Transaction
 from onbeat.engine.runs import lifecycle, pools, turns, unstarted
+from onbeat.model.policy import Policy
 from onbeat.model.pool import Pool, Turn, Waiter, split_pool_name
 from onbeat.model.run import Run, Wait
 from onbeat.model.task import StoredTask, Task
@@ -117,18 +118,20 @@ def wait_for(
     """
     blocker = pools.load(txn, run.tenant, names[-1])
     held, delay = split_pool_name(blocker.name).is_gate, run.pending_delay
-    if not held and not delay and task.max_wait == timedelta(0):
+    # No run reaches an agent without a wait, so a limit of zero cannot be meant for that one.
+    for_agent = blocker.kind == "agent"
+    if not (held or delay or for_agent) and task.max_wait == timedelta(0):
         reason = pools.describe_wait(txn, blocker, "would have waited")
         return lifecycle.close(txn, _dropped(run, blocker.name), "skipped", f"{reason} (max_wait: 0s)", new=new)
     if run.wait and run.wait.pools == names:
         return pools.requeue(txn, run, run.wait, units)
-    if not held and not run.wait and _queue_is_full(txn, run, task):
+    if not held and not run.wait and (task.max_queued or not for_agent) and _queue_is_full(txn, run, task):
         whose = "the task" if run.key_value is None or not run.turn_key else "its key"
         reason = f"{task.max_queued} runs of {whose} were waiting already (max_queued)"
         return lifecycle.close(txn, run.but(dropped_for=run.turn), "skipped", reason, new=new)
     going_on = run.wait if run.wait and run.wait.until else None
     since = going_on.since if going_on else txn.now
-    until = delay.until if delay else None if held else since + task.max_wait
+    until = delay.until if delay else None if held else since + (task.max_wait or Policy().max_wait)
     counted = run.wait.counted if run.wait else bool(run.turn_key) or task.max_queued is not None
     wait = Wait(since=since, until=until, rank=fair_rank(txn, run, task), pools=names, counted=counted)
     if run.turn_key and not run.wait:

@@ -1,6 +1,7 @@
 """The writes that move a run from state to state. Leases, indexes, breaches and events change in the same commit."""
 
 from datetime import datetime, timedelta
+from http import HTTPStatus
 from typing import NamedTuple
 
 from pydantic import JsonValue
@@ -28,6 +29,8 @@ INTERRUPT = "interrupt"
 SHARDS = "shards"
 STOP = "stop"
 BACKFILL = "backfill"
+# A webhook's receiver wants no more deliveries.
+GONE = "gone"
 # The run's task has no labels, which spares the feed a read of it.
 UNLABELLED = "unlabelled"
 # These two are followed by the kind of breach, and by the handle of the work to stop.
@@ -267,7 +270,10 @@ def _record_end(txn: Transaction, run: Run, end: End, *topics: str) -> Run:
     if run.cancel_reason:
         return close(txn, run, "cancelled", run.cancel_reason, *topics, at=at)
     policy = task.retry if (task := _task_of(txn, run)) else None
-    if not outcome.retryable:
+    if run.is_delivery and outcome.status == HTTPStatus.GONE:
+        return close(txn, run, "failed", "the receiver is gone, so the webhook is disabled", GONE, *topics, at=at)
+    # Standard Webhooks has a delivery tried again after any other status.
+    if not (outcome.retryable or (run.is_delivery and outcome.status)):
         reason = "the error is not retryable"
     elif policy is None:
         reason = _NO_TASK
@@ -275,6 +281,10 @@ def _record_end(txn: Transaction, run: Run, end: End, *topics: str) -> Run:
         reason = "its only attempt failed" if run.attempt == 1 else f"all {run.attempt} attempts failed"
     else:
         next_at = at + retry_delay(policy, run.attempt, run.idempotency_key, outcome.retry_after)
+        if run.is_delivery:
+            # It may wait for hours, and newer events must not wait behind it.
+            pools.release(txn, run.tenant, run.turn, run.id)
+            run = run.but(has_turn=False)
         reason = f"attempt {run.attempt + 1} of {policy.max_attempts} is due at {format_instant(next_at)}"
         return save(txn, run.but(state="retrying", reason=reason, next_attempt_at=next_at), RETRY, *topics)
     return close(txn, run, "failed", reason, *topics, at=at)

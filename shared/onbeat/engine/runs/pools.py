@@ -5,11 +5,24 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import cast
 
+from onbeat.engine.core import alerts
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import BATCH, Transaction
+from onbeat.model.agent import is_live
 from onbeat.model.errors import Damaged, NewerFormat
-from onbeat.model.pool import RATE_QUOTA, Pool, Stripe, Throttle, Turn, Waiter, pool_name, split_pool_name, whole_name
+from onbeat.model.pool import (
+    RATE_QUOTA,
+    AgentQueue,
+    Pool,
+    Stripe,
+    Throttle,
+    Turn,
+    Waiter,
+    pool_name,
+    split_pool_name,
+    whole_name,
+)
 from onbeat.model.run import Run, Wait
 from onbeat.model.task import StoredTask
 from onbeat.model.tenant import FLAGS_KEY, Flags, Tenant
@@ -22,6 +35,8 @@ from onbeat.rules.runs import queueing
 # The feed's topic for a pool in which a waiter may now be able to start.
 FREED = "freed"
 REVIEW_INTERVAL = timedelta(seconds=30)
+# Long enough for agents to find a server that has just started.
+NO_AGENT_AFTER = timedelta(seconds=10)
 # Ranks start with a year, so this leaves out the pool's own row.
 QUEUE = Span(low="0")
 # The pools of many units in which a run may keep its place while it waits for another.
@@ -59,6 +74,8 @@ def turn_of(source: Source, tenant: str, task: str) -> Turn:
 def capacity(source: Source, pool: Pool, now: datetime) -> float:
     """Returns how many units the pool has in all: zero for a closed gate, and infinity if there is no limit."""
     kind, subject = split_pool_name(pool.name)
+    if kind == "agent":
+        return 0
     if kind == "flag":
         return 0 if subject in (source.get(Flags, FLAGS_KEY) or Flags()).off else math.inf
     # Where the task or tenant is gone or broken, every waiter is let through to a claim, which ends it.
@@ -162,6 +179,11 @@ def save(txn: Transaction, pool: Pool, *, freed: bool = False) -> None:
 
     `freed` has the change feed wake the waiters that now fit.
     """
+    if isinstance(pool, AgentQueue):
+        pool, freed = _without_stale_alert(txn, pool), False
+        if not pool.waiting and not pool.seen_at:
+            txn.delete(pool.key)
+            return
     # A key's throttle is kept until its last start has stopped counting, and its review then deletes it.
     counts_until = max(pool.frees(txn.now), default=(None,))[0] if isinstance(pool, Throttle) else None
     unused = pool.is_keyed and not pool.holders and not counts_until
@@ -179,6 +201,13 @@ def save(txn: Transaction, pool: Pool, *, freed: bool = False) -> None:
     txn.put(pool, *([FREED] if freed and pool.waiting else []))
 
 
+def _without_stale_alert(txn: Transaction, queue: AgentQueue) -> AgentQueue:
+    if not queue.alerted or (queue.waiting and not is_live(queue.seen_at, txn.now)):
+        return queue
+    alerts.resolve(txn, queue.tenant, "no_agent", split_pool_name(queue.name).subject)
+    return queue.but(alerted=False)
+
+
 def recheck(txn: Transaction, tenant: str, name: str) -> None:
     """Has the change feed check the pool's waiters again, in case its size changed or a wake was lost."""
     if (pool := load(txn, tenant, name)).waiting or pool.review_at:
@@ -190,6 +219,8 @@ def _next_review(txn: Transaction, pool: Pool) -> datetime:
     times = [txn.now + REVIEW_INTERVAL]
     if pool.name == RATE_QUOTA:
         times.append(txn.now.replace(second=0, microsecond=0) + timedelta(minutes=1))
+    elif isinstance(pool, AgentQueue) and not pool.alerted and not is_live(pool.seen_at, txn.now):
+        times.append(txn.now + NO_AGENT_AFTER)
     elif pool.kind == "pause":
         task = txn.get(StoredTask, StoredTask.key_of(pool.tenant, split_pool_name(pool.name)[1]))
         if task and task.pause and task.pause.until and task.pause.until > txn.now:
@@ -249,6 +280,8 @@ def describe_wait(source: Source, pool: Pool, verb: str = "waiting") -> str:
         return "held while the task is paused"
     if kind == "flag":
         return f"held while the flag {subject} is off"
+    if kind == "agent":
+        return f"{verb} for an agent of the queue {subject}"
     if kind == "throttle":
         rate, which = rate_of(source, pool), "its task's throttle" if pool.is_keyed else f"throttle {subject}"
         return f"{verb} for {which}" + (f", which allows {rate.limit} in {format_duration(rate.per)}" if rate else "")

@@ -16,13 +16,13 @@ from onbeat.engine.tasks import finished, parents, throttles
 from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.errors import Conflict, Damaged, Invalid, OnbeatError, TooLarge
 from onbeat.model.json import same_json
-from onbeat.model.names import KEY_MARK, NAME_PATTERN
-from onbeat.model.target import CommandTarget, JobTarget, SecretRef
+from onbeat.model.names import KEY_MARK, NAME_PATTERN, SECRET_PATTERN
+from onbeat.model.target import CommandTarget, JobTarget
 from onbeat.model.task import MAX_TASK_BYTES, StoredTask, Task
 from onbeat.model.tenant import FinishedCount, Limits, TaskCount, Tenant
 from onbeat.model.time import format_duration
+from onbeat.rules import target_checks
 from onbeat.rules.defaults import check_trigger_and_key, resolve_task
-from onbeat.rules.input import check_input
 from onbeat.rules.safety.allowlist import check_allowed
 from onbeat.rules.safety.redaction import redact_task, restore
 from onbeat.rules.schedule.schedule import schedule_of
@@ -89,6 +89,11 @@ def review_each(
             if current and current.definition:
                 raise Conflict(f"The task {name} is {DEFINED_IN_CODE}")
             task = _checked(engine, document, current, limits, now)
+            if task.target.role and len(tenant) < 2:
+                raise Invalid(
+                    "target",
+                    "cannot have a role: the tenant's name is the external id, for which AWS needs two characters",
+                )
             throttles.check_throttle(reader, tenant, task, declared)
             # A damaged record is still counted, so replacing it adds nothing.
             if current is None and not (name and _is_damaged(reader, tenant, name)):
@@ -166,8 +171,8 @@ def _checked(engine: Engine, written: object, current: StoredTask | None, limits
     task = resolve_task(written, limits.defaults, engine.settings.sla_classes)
     if (size := len(task.model_dump_json().encode())) > MAX_TASK_BYTES:
         raise TooLarge("task", f"is {size} bytes as JSON; the limit is {MAX_TASK_BYTES}")
+    target_checks.check_target(task.target)
     check_allowed(task.target, limits.allowed_targets)
-    check_input(task.target.input)
     check_trigger_and_key(task)
     check_resources(task, limits)
     _check_runnable(engine, task)
@@ -195,7 +200,7 @@ def first_instant(task: Task, now: datetime) -> datetime:
 def _check_runnable(engine: Engine, task: Task) -> None:
     target = task.target
     if isinstance(target, CommandTarget) and not engine.settings.allow_commands:
-        raise Invalid("target.command", "runs only under onbeat serve --allow-commands")
+        raise Invalid("target.command", "runs only under onbeat serve --allow-commands, or on an agent")
     if isinstance(target, JobTarget):
         if target.job not in engine.catalog:
             raise Invalid("target.job", f"no plugin that is installed defines {target.job}")
@@ -214,6 +219,15 @@ def check_resources(task: Task, limits: Limits) -> None:
             raise Invalid(f"resources.{name}", f"asks for {units} units, and the pool has {limits.pools[name]}")
 
 
+def secret_warnings(engine: Engine, tenant: str, task: Task) -> list[str]:
+    """Returns the warnings about the secrets that the task's target names."""
+
+    def is_secret(name: str) -> bool:
+        return bool(re.fullmatch(SECRET_PATTERN, name)) and engine.secrets.get(tenant, name) is not None
+
+    return list(target_checks.secret_warnings(task.target, is_secret))
+
+
 def _warnings(
     engine: Engine,
     tenant: str,
@@ -223,9 +237,7 @@ def _warnings(
 ) -> list[str]:
     trigger = task.trigger
     warnings = schedule_of(trigger).notes(now) if trigger and trigger.timed else []
-    for value in task.target.named_values.values():
-        if isinstance(value, SecretRef) and engine.secrets.get(tenant, value.secret) is None:
-            warnings.append(f"The secret {value.secret} does not exist yet. Runs fail until it is set.")
+    warnings += [*secret_warnings(engine, tenant, task), *target_checks.template_warnings(task)]
     if trigger and trigger.timed and task.key is None and any(KEY_MARK in name for name in task.mutex):
         warnings.append(f"The task has no key, so its slots hold its mutex with nothing in place of {KEY_MARK}.")
     if task.retry.max_attempts > 1 and task.retry.backoff > task.retry.max_backoff:

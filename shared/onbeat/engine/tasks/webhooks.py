@@ -10,6 +10,7 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction, transact
 from onbeat.engine.events import subscriptions
 from onbeat.engine.runs import pools
+from onbeat.engine.runs.quarantine import SYSTEM
 from onbeat.engine.tasks import rescheduling
 from onbeat.engine.tenants.secrets import new_signing_key
 from onbeat.engine.tenants.tenants import require_tenant
@@ -19,16 +20,13 @@ from onbeat.model.errors import Conflict, Invalid, NotFound
 from onbeat.model.pool import pool_name
 from onbeat.model.run import run_partition
 from onbeat.model.target import UrlTarget
-from onbeat.model.task import StoredTask, Task
+from onbeat.model.task import DELIVERY_POLICY, StoredTask, Task
 from onbeat.model.webhook import FORMAT_LABEL, MAX_WEBHOOKS, NewWebhook, Webhook, Webhooks, secret_name
 from onbeat.rules.safety.allowlist import check_allowed
 from onbeat.rules.safety.redaction import REDACTED, redact
 
-# A delivery keeps its turn while it retries, so an unreachable webhook has at most this many in progress. The rest
-# queue.
+# The most calls to one webhook at once. A delivery that waits to be tried again is not counted.
 MAX_IN_PROGRESS = 16
-# `max_backoff` is short because the queue moves again only when a delivery in progress ends.
-RETRY = {"max_attempts": 30, "backoff": "5s", "max_backoff": "2m"}
 MAX_RETIRED = 1000
 # DynamoDB may take days to remove an item that has expired.
 EXPIRY_LAG = timedelta(days=7)
@@ -87,19 +85,44 @@ def delete(engine: Engine, actor: Actor, identity: str) -> None:
         retired.append((hook.task, kept_until + EXPIRY_LAG))
         others = tuple(other for other in known.hooks if other is not hook)
         txn.put(known.but(hooks=others, retired=dict(retired[-MAX_RETIRED:])))
-        if stored := txn.get(StoredTask, StoredTask.key_of(tenant, hook.task)):
-            subscriptions.unsubscribe(txn, stored)
-            txn.delete(stored.key)
-        pools.save(txn, pools.turn_of(txn, tenant, hook.task).but(expires_at=kept_until), freed=True)
-        pools.recheck(txn, tenant, pool_name("pause", hook.task))
-        alerts.resolve(txn, tenant, "broken_task", hook.task)
+        _remove_task(txn, tenant, hook, follow_up)
+        alerts.resolve(txn, tenant, "webhook_disabled", identity)
         audit.record(txn, actor, "webhook.delete", identity)
-        follow_up.note(txn, hook.task, None, withdraw=False, disturb=True)
         return hook
 
     hook = transact(engine, step)
     follow_up.run()
     engine.secrets.delete(tenant, secret_name(hook.task))
+
+
+def disable(engine: Engine, tenant: str, task: str) -> None:
+    """Stops sending to a webhook whose receiver has answered 410, cancels its other deliveries, and fires an alert."""
+    follow_up = rescheduling.FollowUp(engine, tenant)
+
+    def step(txn: Transaction) -> None:
+        known = load(txn, tenant)
+        if hook := next((hook for hook in known.hooks if hook.task == task and not hook.disabled_at), None):
+            txn.put(
+                known.but(hooks=tuple(each.but(disabled_at=txn.now) if each is hook else each for each in known.hooks))
+            )
+            _remove_task(txn, tenant, hook, follow_up)
+            message = f"The webhook {hook.id} is disabled, because its receiver answered 410 Gone"
+            alerts.fire(txn, tenant, "webhook_disabled", hook.id, message)
+            audit.record(txn, Actor(SYSTEM, "platform", tenant), "webhook.disable", hook.id)
+
+    transact(engine, step)
+    follow_up.run()
+
+
+def _remove_task(txn: Transaction, tenant: str, hook: Webhook, follow_up: rescheduling.FollowUp) -> None:
+    if stored := txn.get(StoredTask, StoredTask.key_of(tenant, hook.task)):
+        subscriptions.unsubscribe(txn, stored)
+        txn.delete(stored.key)
+    kept_until = txn.now + txn.engine.settings.retention
+    pools.save(txn, pools.turn_of(txn, tenant, hook.task).but(expires_at=kept_until), freed=True)
+    pools.recheck(txn, tenant, pool_name("pause", hook.task))
+    alerts.resolve(txn, tenant, "broken_task", hook.task)
+    follow_up.note(txn, hook.task, None, withdraw=False, disturb=True)
 
 
 def _with_room(source: Reader | Transaction, tenant: str, url: str) -> Webhooks:
@@ -121,10 +144,8 @@ def _as_task(tenant: str, hook: Webhook, url: str) -> StoredTask:
         "labels": {FORMAT_LABEL: hook.format},
         "overlap": "allow",
         "max_concurrency": MAX_IN_PROGRESS,
-        "max_wait": "1h",
-        "timeout": "10s",
         "lease": "15s",
-        "retry": RETRY,
+        **DELIVERY_POLICY,
     }
     document, now = validate(Task, written).model_dump(mode="json"), hook.created_at
     return StoredTask(

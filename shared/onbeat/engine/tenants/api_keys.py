@@ -10,7 +10,7 @@ from onbeat.engine.core.paging import Page, page_of
 from onbeat.engine.core.reader import Reader, walk_list
 from onbeat.engine.core.transaction import Transaction, transact
 from onbeat.engine.tenants.tenants import require_tenant
-from onbeat.model.access import Actor, ApiKey, Role, key_list, token_hash
+from onbeat.model.access import Actor, ApiKey, KeyRole, key_list, token_hash
 from onbeat.model.errors import Forbidden, NotFound, Unauthenticated
 from onbeat.ports.store import Span
 
@@ -19,7 +19,9 @@ PREFIX = "onb_"
 _TOKEN = re.compile(PREFIX + r"(?P<id>[0-9a-f]{12})_[0-9a-f]{64}")
 
 
-def issue_key(engine: Engine, actor: Actor, role: Role, description: str | None = None) -> tuple[ApiKey, str]:
+def issue_key(
+    engine: Engine, actor: Actor, role: KeyRole, description: str | None = None, queues: tuple[str, ...] = ()
+) -> tuple[ApiKey, str]:
     """Creates a key for the tenant that the actor is acting in. Returns the key and its token."""
     if not actor.may(role):
         raise Forbidden(f"A key with the role {actor.role} cannot issue one with the role {role}")
@@ -32,13 +34,14 @@ def issue_key(engine: Engine, actor: Actor, role: Role, description: str | None 
             id=identity,
             tenant=actor.tenant,
             role=role,
+            queues=queues,
             description=description,
             token_hash=token_hash(token),
             created_at=txn.now,
             created_by=actor.id,
         )
         txn.put(key)
-        audit.record(txn, actor, "key.create", identity, role=role)
+        audit.record(txn, actor, "key.create", identity, role=role, queues=list(queues) or None)
         return key
 
     return transact(engine, step), token
@@ -74,4 +77,4 @@ def authenticate_key(reader: Reader, token: str) -> Actor:
     key = parts and reader.get(ApiKey, ApiKey.key_of(parts["id"]))
     if not key or not hmac.compare_digest(key.token_hash, token_hash(token)):
         raise Unauthenticated("The key is not valid")
-    return Actor(f"key:{key.id}", key.role, key.tenant)
+    return Actor(f"key:{key.id}", key.role, key.tenant, queues=key.queues)

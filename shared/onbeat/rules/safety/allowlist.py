@@ -1,12 +1,14 @@
 """Whether a tenant's `allowed_targets` cover a target. In a glob, only `*` is special."""
 
 import re
-import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from onbeat.model.errors import Fault, Invalid
-from onbeat.model.target import DEFAULT_SHELL, CommandTarget, JobTarget, Target, UrlTarget
+from onbeat.model.request import SecretRef
+from onbeat.model.target import DEFAULT_SHELL, Command, CommandTarget, JobTarget, Target, UrlTarget
+from onbeat.rules.requests import url_pattern
 from onbeat.rules.safety.addresses import address_in, plain_host, reach_of_host
 
 EVERYTHING = "*"
@@ -22,7 +24,9 @@ _URL_GLOB = re.compile(
 def check_allowed(target: Target, globs: Sequence[str]) -> None:
     """Raises `Invalid` unless the tenant may call the target. A host name is judged again when it is dialled."""
     if isinstance(target, UrlTarget):
-        _check_url(target.url, globs)
+        check_url(url_pattern(target), globs)
+        if target.auth and target.auth.oauth2:
+            check_url(target.auth.oauth2.token_url, globs, "target.auth.oauth2.token_url")
     elif isinstance(target, JobTarget) and not any(_matches(f"job:{target.job}", glob) for glob in globs):
         raise Invalid("target.job", f"job:{target.job} is not in this tenant's allowed_targets")
     elif isinstance(target, CommandTarget) and not any(_command_matches(target, glob) for glob in globs):
@@ -30,10 +34,14 @@ def check_allowed(target: Target, globs: Sequence[str]) -> None:
     faults = [
         Fault(f"target.{field}", f"{arn} is not in this tenant's allowed_targets")
         for field, arn in target.arns.items()
-        if not any(_arn_matches(arn, glob) for glob in globs)
+        if not allows_arn(arn, globs)
     ]
     if faults:
         raise Invalid(*faults[0], more=faults[1:])
+
+
+def allows_arn(arn: str, globs: Sequence[str]) -> bool:
+    return any(_arn_matches(arn, glob) for glob in globs)
 
 
 def allows_private(url: str, globs: Sequence[str]) -> bool:
@@ -41,24 +49,61 @@ def allows_private(url: str, globs: Sequence[str]) -> bool:
     return EVERYTHING in globs or any(_url_matches(url, glob) for glob in globs)
 
 
-def _check_url(url: str, globs: Sequence[str]) -> None:
+def check_url(url: str, globs: Sequence[str], field: str = "target.url") -> None:
+    """Raises `Invalid` if the URL names an address that the tenant may not call."""
     host = urlsplit(url).hostname or ""
     reach = reach_of_host(host)
     if reach == "forbidden":
-        raise Invalid("target.url", f"{host} is a link-local or metadata address, which allowed_targets cannot allow")
+        raise Invalid(field, f"{host} is a link-local or metadata address, which allowed_targets cannot allow")
     if reach == "private" and not allows_private(url, globs):
-        raise Invalid("target.url", f"{host} is private, and the URL is not in this tenant's allowed_targets")
+        raise Invalid(field, f"{host} is private, and the URL is not in this tenant's allowed_targets")
 
 
 def _command_matches(target: CommandTarget, glob: str) -> bool:
     """A narrower glob than `command:*` means that program alone, so nothing may be set that would run another."""
     if glob in (EVERYTHING, "command:*"):
         return True
-    text = target.command if isinstance(target.command, str) else shlex.join(target.command)
     plain = not target.env and target.cwd is None and target.shell == DEFAULT_SHELL
+    return plain and glob.startswith("command:") and _words_match(target.text, glob.removeprefix("command:"))
+
+
+def _words_match(text: str, glob: str) -> bool:
     # A star stands only for plain words: the text has no shell syntax, and no `..`, but what the glob spells out.
-    as_spelled = _SHELL_SYNTAX.findall(text) == _SHELL_SYNTAX.findall(glob.replace("*", ""))
-    return plain and as_spelled and glob.startswith("command:") and _matches(f"command:{text}", glob)
+    return _SHELL_SYNTAX.findall(text) == _SHELL_SYNTAX.findall(glob.replace("*", "")) and _matches(text, glob)
+
+
+class HostRules(NamedTuple):
+    """What an agent's host allows."""
+
+    globs: Sequence[str] = ()
+    # Commands in which a star is only a star.
+    exact: Sequence[str] = ()
+    # `NAME=GLOB`, or `NAME` for any value.
+    variables: Sequence[str] = ()
+
+    def refusal(self, command: Command) -> str | None:
+        """Returns why the command, whose secrets are filled in, may not run. Returns None if it may."""
+        globs = [glob.removeprefix("command:") for glob in self.globs]
+        if EVERYTHING in globs:
+            return None
+        if command.text not in self.exact and not any(_words_match(command.text, glob) for glob in globs):
+            return "it matches no --allow"
+        for what, name, value in settings_of(command):
+            if not any(
+                rule == name or (rule.startswith(f"{name}=") and _matches(f"{name}={value}", rule))
+                for rule in self.variables
+            ):
+                return f"it sets {what}, which matches no --allow-env {name}"
+        return None
+
+
+def settings_of(command: Command) -> Iterator[tuple[str, str, str | SecretRef]]:
+    """Yields each field that could make a command run another program, with the variable that it counts as."""
+    yield from ((f"env.{name}", name, value) for name, value in command.env.items())
+    if command.shell != DEFAULT_SHELL:
+        yield "shell", "SHELL", command.shell
+    if command.cwd is not None:
+        yield "cwd", "PWD", command.cwd
 
 
 def _arn_matches(arn: str, glob: str) -> bool:

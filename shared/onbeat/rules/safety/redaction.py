@@ -9,6 +9,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from onbeat.model.document import field_path
 from onbeat.model.errors import Invalid
+from onbeat.model.target import SECRET_MARK
 
 REDACTED = "[redacted]"
 # Shorter values turn up in ordinary text by chance, and are not searched for.
@@ -32,6 +33,7 @@ _SETTING = re.compile(
 )
 # A command can start as a connection string does. These stand for a secret, and are not one.
 _SHELL_EXPANSION = re.compile(r"""^"?(`|\$[({]|\$[A-Z_][A-Z0-9_]*"?$)""")
+_SECRET_IN_QUERY = ("key", "code")
 _SWITCHES = ("true", "false", "none", "yes", "no", "on", "off")
 
 T = TypeVar("T")
@@ -64,19 +66,23 @@ def _redact(value: Any, found: list[str]) -> Any:
     if isinstance(value, str):
         text = _redact_url(value, found) if "://" in value[:40] else value
         return _redact_settings(text, found) if "=" in text and _SETTINGS.match(text) else text
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or _names_secret(value):
         return value
     shown = {}
     # Such as a container's environment: {"name": "DB_PASSWORD", "value": "..."}.
     named = value.get("name", value.get("Name"))
     pair = ("value", "Value") if isinstance(named, str) and looks_secret(named) else ()
     for name, inner in value.items():
-        if (looks_secret(name) or name in pair) and not isinstance(inner, bool | None):
+        if (looks_secret(name) or name in pair) and not isinstance(inner, bool | None) and not _names_secret(inner):
             found.extend(_texts(inner))
             shown[name] = REDACTED
         else:
             shown[name] = _redact(inner, found)
     return shown
+
+
+def _names_secret(value: Any) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and isinstance(value.get(SECRET_MARK), str)
 
 
 def _redact_url(url: str, found: list[str]) -> str:
@@ -86,7 +92,7 @@ def _redact_url(url: str, found: list[str]) -> str:
 
     url = _URL_PASSWORD.sub(lambda match: hide(match[1], match[2]), url)
     return _QUERY_PAIR.sub(
-        lambda pair: hide(f"{pair[1]}=", pair[2]) if looks_secret(pair[1]) or pair[1] in ("key", "code") else pair[0],
+        lambda pair: hide(f"{pair[1]}=", pair[2]) if looks_secret(pair[1]) or pair[1] in _SECRET_IN_QUERY else pair[0],
         url,
     )
 
@@ -120,11 +126,20 @@ def redact_task(document: dict[str, Any]) -> dict[str, Any]:
     if isinstance(target := document.get("target"), dict):
         shown["target"] = redact(target)
         # A header or variable that names a secret holds only its name.
-        for part in ("headers", "env"):
+        for part in ("headers", "env", "query"):
             for name, value in target[part].items() if isinstance(target.get(part), dict) else ():
                 if isinstance(value, dict):
                     shown["target"][part][name] = value
+                elif part == "query" and name in _SECRET_IN_QUERY:
+                    shown["target"][part][name] = REDACTED
+        if isinstance(auth := target.get("auth"), dict) and all(isinstance(way, dict) for way in auth.values()):
+            shown["target"]["auth"] = {way: _redact_auth(fields) for way, fields in auth.items()}
     return shown
+
+
+def _redact_auth(fields: dict[str, Any]) -> dict[str, Any]:
+    hidden = {name: REDACTED for name in ("password", "client_secret") if isinstance(fields.get(name), str)}
+    return {name: redact(value) if isinstance(value, str) else value for name, value in fields.items()} | hidden
 
 
 def restore(written: Any, shown: Any, stored: Any, path: tuple[str | int, ...] = ()) -> Any:

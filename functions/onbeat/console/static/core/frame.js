@@ -27,6 +27,7 @@ const PLACES = {
     { path: "/runs", title: "Runs", icon: "play", key: "r" },
     { path: "/jobs", title: "Jobs", icon: "code", key: "j" },
     { path: "/pools", title: "Pools", icon: "lock", key: "p" },
+    { path: "/agents", title: "Agents", icon: "host" },
   ],
   Plugins: [],
   Manage: [

@@ -28,6 +28,7 @@ const PAGES = {
   "pipelines/*": "pipeline",
   jobs: "jobs",
   pools: "pools",
+  agents: "agents",
   audit: "audit",
   keys: "keys",
   tenants: "tenants",

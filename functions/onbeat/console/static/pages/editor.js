@@ -11,8 +11,22 @@ import { taskForm } from "../ui/task-form.js";
 
 const TYPING_MS = 400;
 
-/** @param {{description: string, next: string[], conflicts: Conflict[], warnings: string[]}} result */
-function previewOf({ description, next, conflicts, warnings }) {
+/** @param {CallPreview} call */
+function requestOf({ kind, to, method, headers, body, missing, error }) {
+  const lines = [`${method ?? kind} ${to}`, ...Object.entries(headers ?? {}).map((pair) => pair.join(": "))];
+  return card(
+    "Request",
+    stack(
+      error
+        ? notice("warn", `A run would fail: ${error}`)
+        : h("pre", { tabindex: 0 }, [...lines, ...(body === null ? [] : ["", body])].join("\n")),
+      missing.length > 0 && muted(`Shown as written: ${missing.join(", ")}. A run that has no such value fails.`),
+    ),
+  );
+}
+
+/** @param {{description: string, next: string[], conflicts: Conflict[], warnings: string[], request: CallPreview | null}} result */
+function previewOf({ description, next, conflicts, warnings, request }) {
   /** @type {Column<string>[]} */
   const layout = [
     { title: `Next runs, in ${zoneName()}`, cell: time },
@@ -26,6 +40,7 @@ function previewOf({ description, next, conflicts, warnings }) {
       ),
       next.length > 0 && table(layout, next),
     ]),
+    request && requestOf(request),
     card(
       "Conflicts",
       conflicts.length ? conflicts.map((conflict) => conflictEntry(conflict)) : row(badge("None forecast", "good")),

@@ -11,7 +11,11 @@ const ROLES = {
   operator: "Operator: also runs, pauses and retries",
   admin: "Admin: also edits tasks and keys",
   platform: "Platform: everything, in every tenant",
+  agent: "Agent: only runs the commands of its queues",
 };
+
+/** The least role that may issue or revoke a key of this one. @param {string} role */
+const over = (role) => /** @type {Role} */ (role === "agent" ? "admin" : role);
 
 export default function () {
   const { tenant, id } = session.identity;
@@ -20,17 +24,26 @@ export default function () {
   const mine = (key) => id === `key:${key.id}`;
 
   async function issue() {
-    const roles = Object.fromEntries(Object.entries(ROLES).filter(([role]) => may(/** @type {Role} */ (role))));
+    const roles = Object.fromEntries(Object.entries(ROLES).filter(([role]) => may(over(role))));
     let key = "";
+    const queues = field("Queues", input({ name: "queues" }), "Their names, with commas between.");
+    queues.hidden = true;
+    /** @param {Event} event */
+    const onchange = (event) => (queues.hidden = /** @type {HTMLSelectElement} */ (event.target).value !== "agent");
     await dialog({
       title: "Issue a key",
       body: [
         field("Description", input({ name: "description" }), "Who or what it is for."),
-        field("Role", select(roles, "viewer", { name: "role" })),
+        field("Role", select(roles, "viewer", { name: "role", onchange })),
+        queues,
       ],
       confirm: "Issue",
-      submit: async ({ role, description }) =>
-        ({ key } = await api.post(path, { role, description: description || null })),
+      submit: async ({ role, description, queues }) =>
+        ({ key } = await api.post(path, {
+          role,
+          description: description || null,
+          ...(role === "agent" && { queues: queues.split(/[\s,]+/).filter(Boolean) }),
+        })),
     });
     if (key)
       await dialog({
@@ -62,12 +75,12 @@ export default function () {
         twoLines(row(key.description ?? muted("No description"), mine(key) && badge("Yours", "info")), code(key.id)),
       grow: true,
     },
-    { title: "Role", cell: (key) => key.role },
+    { title: "Role", cell: (key) => (key.queues.length ? `agent of ${key.queues.join(", ")}` : key.role) },
     { title: "Issued", cell: (key) => ago(key.created_at), wide: true },
     { title: "By", cell: (key) => muted(key.created_by), wide: true },
     {
       title: "",
-      cell: (key) => button("Revoke", () => revoke(key), { role: key.role, kind: "danger" }),
+      cell: (key) => button("Revoke", () => revoke(key), { role: over(key.role), kind: "danger" }),
       align: "right",
     },
   ];

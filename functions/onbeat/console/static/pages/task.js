@@ -33,7 +33,8 @@ const DELAYED_SHOWN = 3;
 
 /** @param {Task} task */
 function settings(task) {
-  const [kind, target] = Object.entries(task.target ?? {}).find(([name]) => name in TARGETS) ?? [];
+  const kind = Object.keys(TARGETS).find((name) => name in (task.target ?? {}));
+  const target = kind && task.target[kind];
   const labels = Object.entries(task.labels ?? {}).map(([name, value]) => `${name}=${value}`);
   const needs = [
     ...(task.mutex ?? []).map((name) => `mutex ${name}`),
@@ -50,6 +51,8 @@ function settings(task) {
       Queue:
         task.max_queued !== undefined && `At most ${plural(task.max_queued, "run")}${task.key ? " of each key" : ""}`,
       Target: kind && [`${TARGETS[kind]} `, code(typeof target === "string" ? target : JSON.stringify(target))],
+      Path: task.target?.path && code(task.target.path),
+      Command: kind === "agent" && code([task.target.command].flat().join(" ")),
       Attempts: task.retry && `${plural(task.retry.max_attempts, "attempt")} of up to ${task.timeout}`,
       Policies: `Overlap: ${task.overlap} · Misfire: ${task.misfire}`,
       SLA: task.sla && [

@@ -13,10 +13,11 @@ export function alertTitle({ kind, subject }) {
     dead_letters: "/dead-letters",
     lock_contention: "/pools",
     backlog: "/pools",
+    no_agent: "/agents",
     scheduling_failures: "/dead-letters",
   };
   const place = aboutTask ? `/tasks/${subject}` : /** @type {Json} */ (places)[kind];
-  const title = h("strong", null, words(kind), (aboutTask || !place) && `: ${subject}`);
+  const title = h("strong", null, words(kind), (aboutTask || !place || kind === "no_agent") && `: ${subject}`);
   return place ? link(title, place) : title;
 }
 

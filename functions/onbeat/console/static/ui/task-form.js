@@ -15,6 +15,7 @@ export const TARGETS = {
   state_machine: "State machine",
   ecs: "ECS task",
   event: "Event",
+  agent: "Agent",
   command: "Command",
 };
 const TRIGGERS = {
@@ -160,9 +161,25 @@ export function taskForm(task) {
           target("lambda", "arn:aws:lambda:…"),
           target("queue", "arn:aws:sqs:…"),
           target("state_machine", "arn:aws:states:…"),
-          target("command", "backup.sh --all", AS.command),
+          entry("target.agent", "Agents' queue", { example: "db-hosts", applies: () => what.value === "agent" }),
+          entry("target.command", "Command", {
+            example: "backup.sh --all",
+            as: AS.command,
+            applies: () => ["command", "agent"].includes(what.value),
+          }),
           target("ecs", '{"cluster": "…", "task_definition": "…", "container": "…"}', AS.json),
           target("event", '{"source": "…", "detail-type": "…"}', AS.json),
+        ),
+        across(
+          entry("target.path", "Path", {
+            example: "/reports/{as_of:%Y-%m-%d}",
+            hint: "Added to the URL.",
+            applies: () => what.value === "url",
+          }),
+          entry("target.encoding", "Encoding", {
+            choices: ["json", "form", "text"],
+            applies: () => what.value === "url",
+          }),
         ),
         across(
           entry("params", "Params", { as: AS.json, example: "{}", hint: "JSON, sent with each call." }),

@@ -34,6 +34,9 @@ def import_files(
     target_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Have every task call this URL, with what it ran as params.")
     ] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="QUEUE", help="Have an agent of this queue run a crontab's commands.")
+    ] = None,
     timezone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="The zone of the machine or cluster that ran the schedules.")
     ] = None,
@@ -50,12 +53,14 @@ def import_files(
     ] = None,
 ) -> None:
     """Print crontabs, Kubernetes CronJobs or EventBridge schedules as task YAML. Needs no server."""
+    from onbeat.cli.commands.import_.agent_command import agent_command
     from onbeat.cli.commands.import_.convert import convert
     from onbeat.cli.commands.import_.drafts import Options
     from onbeat.cli.commands.import_.listing import task_file, warnings_of
 
     _check_options(target_url, timezone, prefix, account)
-    options = Options(format, target_url, timezone, prefix, stage, region, account, pairs(variables, "--var"))
+    _check_agent(agent, target_url)
+    options = Options(format, target_url, timezone, prefix, stage, region, account, pairs(variables, "--var"), agent)
     texts = [(source_name(file), read_text(file)) for file in dict.fromkeys(files)]
     findings = convert(texts, options, datetime.now(UTC))
     for warning in warnings_of(findings):
@@ -66,9 +71,27 @@ def import_files(
         raise Failure(f"Nothing in {where} can be imported." if left_out else f"There is no schedule in {where}.")
     if strict and left_out:
         raise Failure(f"{left_out} left out, so with --strict no task is printed.")
+    command = agent_command(agent, findings.drafts) if agent else []
+    if agent and not command:
+        raise Failure("--agent is for crontabs, and no task here comes from one.")
     # As bytes, since a task file is UTF-8 whatever the terminal's encoding is.
     typer.echo(task_file(findings).encode(), nl=False)
     output.note(f"Imported {counted(len(findings.drafts), 'task')}" + (f"; {left_out} left out." if left_out else "."))
+    if command:
+        output.note(f"Make a key with `onbeat keys create --role agent --queue {agent}`.")
+        output.note("Then run this on the host, with ONBEAT_URL and that key in ONBEAT_TOKEN:")
+    for line in command:
+        # A tab is spelt out like any control character, so the shell must be told to put it back.
+        output.note(line.replace("\t", "'\"$(printf '\\t')\"'"))
+
+
+def _check_agent(queue: str | None, url: str | None) -> None:
+    from onbeat.model.names import NAME_PATTERN
+
+    if queue is not None and url is not None:
+        raise typer.BadParameter("cannot be given with --target-url", param_hint="--agent")
+    if queue is not None and not re.fullmatch(NAME_PATTERN, queue):
+        raise typer.BadParameter("must be 1 to 128 of A-Z a-z 0-9 . _ : -", param_hint="--agent")
 
 
 def _check_options(url: str | None, timezone: str | None, prefix: str, account: str | None) -> None:

@@ -17,9 +17,9 @@ from onbeat.model.errors import Invalid
 from onbeat.model.json import check_json
 from onbeat.model.task import MAX_TASK_BYTES
 from onbeat.rules.defaults import resolve_task
-from onbeat.rules.input import check_input
 from onbeat.rules.safety.redaction import restore
 from onbeat.rules.schedule.schedule import schedule_of
+from onbeat.rules.target_checks import check_target
 
 _TELLING_KEYS = {
     "kubernetes": {"apiVersion", "kind"},
@@ -94,7 +94,7 @@ def _check(draft: Draft, now: datetime) -> None:
         check_json({"tasks": [draft.task]})
         restore({part: draft.task.get(part) for part in ("target", "params")}, {}, {})
         task = resolve_task(draft.task, {}, {})
-        check_input(task.target.input)
+        check_target(task.target)
         if (size := len(task.model_dump_json().encode())) > MAX_TASK_BYTES:
             raise Invalid("", f"the task would be {size} bytes as JSON; the limit is {MAX_TASK_BYTES}")
         if task.trigger and schedule_of(task.trigger).next_after(now) is None:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from onbeat.cli.commands.import_.cron_lines import Entry, is_ignored_by_cron, split_input, starts_with_user
@@ -13,10 +14,11 @@ from onbeat.cli.commands.import_.shell import commands_in, subject_of
 from onbeat.model.document import validate
 from onbeat.model.errors import Invalid
 from onbeat.model.target import DEFAULT_SHELL, CommandTarget
-from onbeat.model.time import format_duration
+from onbeat.model.time import format_duration, parse_duration
 from onbeat.rules.schedule.cron import fields
 from onbeat.rules.schedule.cron.zone import zone_named
 
+LEAST_AGENT_WAIT = timedelta(minutes=1)
 _FIELDS = (fields.MINUTES, fields.HOURS, fields.DAYS, fields.MONTHS, fields.DEBIAN_WEEKDAYS)
 _RANDOM = re.compile(r"([A-Za-z0-9]{0,9})~([A-Za-z0-9]{0,9})(?:/([1-9][0-9]?))?")
 # cronie has -n, and the BSDs have -q and -s too.
@@ -69,9 +71,16 @@ def _draft(entry: Entry, options: Options, staying: str) -> Draft:
     work = {name: value for name, value in work.items() if value}
     if options.target_url:
         draft.call_url(options.target_url, work | ({"user": entry.user} if entry.user else {}), "the command")
+    elif options.agent:
+        task["target"] = {"agent": options.agent, **work}
+        if entry.user:
+            draft.warn(f"this ran as {entry.user}, and will run as the agent's user, in that user's home")
+        if "max_wait" in task and timedelta(0) < parse_duration(task["max_wait"]) < LEAST_AGENT_WAIT:
+            task["max_wait"] = format_duration(LEAST_AGENT_WAIT)
+            draft.warn(f"flock's wait is now {task['max_wait']}, since max_wait takes in the wait for an agent")
     else:
         task["target"] = work
-        draft.warn("commands run only if the server was started with `onbeat serve --allow-commands`")
+        draft.warn("commands run only if the server was started with `onbeat serve --allow-commands`; or give --agent")
         if entry.user:
             draft.warn(f"this ran as {entry.user}, and will run as the server's user, in that user's home")
     draft.limit_time(None)

@@ -26,6 +26,7 @@ class Options:
     region: str | None = None
     account: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
+    agent: str | None = None
 
 
 class Place(NamedTuple):

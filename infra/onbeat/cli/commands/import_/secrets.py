@@ -24,7 +24,7 @@ def warn_of_secrets(draft: Draft) -> None:
     elif "url" in target:
         advice = "keep it at the endpoint, or store it with `onbeat secrets` and send a header with {secret: NAME}"
     else:
-        advice = "have the target fetch it, since only headers and a command's env take {secret: NAME}"
+        advice = "store it with `onbeat secrets`, and put {$secret: NAME} in target.input"
     for name in _suspects({"target": target, "params": draft.task.get("params")}, ""):
         message = f"seems to hold a secret, which is now in the task as plain text; {advice}"
         draft.warn(message, draft.variable_places.get(name), name[:64])

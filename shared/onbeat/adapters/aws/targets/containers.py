@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from onbeat.adapters.aws.targets.services import Services, code_of, is_refusal, only_reading
+from onbeat.adapters.aws.services import Services, code_of, is_refusal, only_reading
 from onbeat.adapters.http.replies import excerpt
 from onbeat.model.target import EcsTarget, EcsTask, payload_bytes
 from onbeat.ports.targets import Call, Outcome

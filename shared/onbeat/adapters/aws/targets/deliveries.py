@@ -5,7 +5,7 @@ from contextlib import closing
 
 from pydantic import JsonValue
 
-from onbeat.adapters.aws.targets.services import Services, error_reply
+from onbeat.adapters.aws.services import Services, error_reply
 from onbeat.adapters.http.replies import excerpt, result_of, text_of
 from onbeat.model.target import TARGET_MARKER, EventTarget, LambdaTarget, QueueTarget, payload_bytes
 from onbeat.ports.targets import MAX_REPLY_BYTES, Call, Outcome

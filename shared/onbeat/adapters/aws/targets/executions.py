@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from onbeat.adapters.aws.targets.services import Services, code_of, is_refusal, only_reading
+from onbeat.adapters.aws.services import Services, code_of, is_refusal, only_reading
 from onbeat.adapters.http.replies import excerpt, result_of, text_of
 from onbeat.model.target import StateMachineTarget, payload_bytes
 from onbeat.ports.targets import MAX_REPLY_BYTES, Call, Outcome

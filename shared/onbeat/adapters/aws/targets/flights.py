@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import lru_cache
 from time import sleep
 from typing import Any
 
+from onbeat.adapters.aws.roles import Roles
+from onbeat.adapters.aws.services import Services, failure
 from onbeat.adapters.aws.targets import containers, deliveries, executions
-from onbeat.adapters.aws.targets.services import Services, failure
 from onbeat.model.errors import Unavailable
+from onbeat.model.run import arn_in, handle_through
 from onbeat.model.target import EcsTarget, EventTarget, LambdaTarget, QueueTarget, StateMachineTarget
 from onbeat.ports.targets import Call, Flight, Outcome
 
@@ -25,6 +28,7 @@ QUICK_PAUSES_SECONDS = (0.1, 0.3)
 # They come out of the attempt's timeout, so a call with less than this gets none. Nor does one that was slow to fail.
 QUICK_RETRIES_FROM = timedelta(seconds=10)
 QUICK_SECONDS = 1
+MAX_ROLES_WITH_CLIENTS = 128
 
 _SERVICES: dict[type, str] = {
     LambdaTarget: "Lambda",
@@ -71,9 +75,13 @@ class _Flight:
 class AwsTargets:
     """`own_bus` is the name or ARN of the bus for `event` targets that name none. One machine has no such bus."""
 
-    def __init__(self, own_bus: str | None = None, *, new_client: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, own_bus: str | None = None, *, new_client: Callable[..., Any] | None = None, roles: Roles | None = None
+    ) -> None:
         self._own_bus = own_bus
         self._services = Services(new_client)
+        self._roles = roles or Roles(self._services)
+        self._using = lru_cache(MAX_ROLES_WITH_CLIENTS)(self._services.using)
         self._lock = threading.Lock()
         self._flights: dict[_Flight, threading.Thread] = {}
         self._begun_at: OrderedDict[str, float] = OrderedDict()
@@ -91,8 +99,8 @@ class AwsTargets:
 
     def poll(self, handle: str) -> Outcome | None:
         look = containers.look if _is_ecs(handle) else executions.look
-        with _or_unavailable(f"Could not get the status of {handle}"):
-            standing = look(self._services, handle)
+        with _or_unavailable(f"Could not get the status of {arn_in(handle)}"):
+            standing = look(self._as(*handle.split()[1:]), arn_in(handle))
         if standing is not None:
             return None if standing.kind == "accepted" else standing
         if self._is_settling(handle):
@@ -102,8 +110,8 @@ class AwsTargets:
 
     def abort(self, handle: str) -> None:
         stop = containers.stop if _is_ecs(handle) else executions.stop
-        with _or_unavailable(f"Could not stop {handle}"):
-            stop(self._services, handle)
+        with _or_unavailable(f"Could not stop {arn_in(handle)}"):
+            stop(self._as(*handle.split()[1:]), arn_in(handle))
 
     def close(self) -> None:
         """Abandons the calls that are waited for. Those that begin lasting work finish, and hand over its handle."""
@@ -141,7 +149,10 @@ class AwsTargets:
 
     def _attempt(self, call: Call) -> Outcome:
         try:
-            return self._send(call)
+            outcome = self._send(self._as(role := call.target.role, call.tenant), call)
+            if role and outcome.handle:
+                return replace(outcome, handle=handle_through(role, call.tenant, outcome.handle))
+            return outcome
         except Exception as error:
             if (known := failure(error)) is not None:
                 return known
@@ -149,20 +160,23 @@ class AwsTargets:
             _log.exception(said, extra={"action": "call_crashed", "run_id": call.run_id})
             return Outcome("failed", error=said)
 
-    def _send(self, call: Call) -> Outcome:
+    def _as(self, role: str | None = None, tenant: str = "") -> Services:
+        return self._using(self._roles.assume(role, tenant)) if role else self._services
+
+    def _send(self, services: Services, call: Call) -> Outcome:
         match target := call.target:
             case LambdaTarget():
-                return deliveries.invoke(self._services, call, target)
+                return deliveries.invoke(services, call, target)
             case QueueTarget():
-                return deliveries.send(self._services, call, target)
+                return deliveries.send(services, call, target)
             case EventTarget():
                 # With no bus there is nothing left to do: the engine hands the event to the tenant's own tasks.
                 bus = target.event.bus or self._own_bus
-                return deliveries.put_event(self._services, call, target, bus) if bus else Outcome("succeeded")
+                return deliveries.put_event(services, call, target, bus) if bus else Outcome("succeeded")
             case StateMachineTarget():
-                return executions.begin(self._services, call, target)
+                return executions.begin(services, call, target)
             case EcsTarget():
-                return containers.begin(self._services, call, target)
+                return containers.begin(services, call, target)
             case _:
                 raise TypeError(f"a {target.kind} target is not an AWS service")
 

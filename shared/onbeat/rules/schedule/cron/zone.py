@@ -60,7 +60,7 @@ class Zone:
     def __init__(self, name: str, rules: bytes) -> None:
         self.name = name
         self.rules = rules
-        self._info = ZoneInfo.from_file(BytesIO(rules), key=name)
+        self.info = ZoneInfo.from_file(BytesIO(rules), key=name)
         self._chunks: dict[int, list[Span]] = {}
 
     def span_at(self, instant: int) -> Span:
@@ -116,7 +116,7 @@ class Zone:
         return high
 
     def _offset_at(self, instant: int) -> int:
-        return (to_datetime(instant).astimezone(self._info).utcoffset() or timedelta(0)) // MILLISECOND
+        return (to_datetime(instant).astimezone(self.info).utcoffset() or timedelta(0)) // MILLISECOND
 
 
 @cache

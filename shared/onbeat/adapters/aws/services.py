@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from onbeat.adapters.http.replies import excerpt, is_retryable
-from onbeat.ports.targets import Outcome
+from onbeat.ports.targets import CallFailed, Outcome
 
 READ_TIMEOUT_SECONDS = 10
 # A connection can die unnoticed while Lambda is frozen. Nothing is sent twice, so using it would cost an attempt.
@@ -32,11 +33,19 @@ _PASSING = frozenset(
 )
 
 
-def _new_client(service: str, *, region: str | None, read_timeout: float) -> Any:
+class Keys(NamedTuple):
+    """The credentials of an assumed role."""
+
+    id: str
+    secret: str
+    token: str
+
+
+def _new_client(service: str, *, region: str | None, read_timeout: float, keys: Keys | None = None) -> Any:
     # Imported here, so that a server with no AWS target never loads boto3.
     from onbeat.adapters.aws.clients import aws_client
 
-    return aws_client(service, retries=False, region=region, read_timeout=read_timeout)
+    return aws_client(service, retries=False, region=region, read_timeout=read_timeout, keys=keys)
 
 
 class Services:
@@ -45,6 +54,10 @@ class Services:
         self._clients: dict[tuple[str, str | None, float], Any] = {}
         self._used_at: dict[tuple[str, str | None, float], float] = {}
         self._lock = threading.Lock()
+
+    def using(self, keys: Keys) -> "Services":
+        """Returns clients that sign with these keys."""
+        return Services(partial(self._new_client, keys=keys))
 
     def client(self, service: str, arn: str, read_timeout: float = READ_TIMEOUT_SECONDS) -> Any:
         """A client for the ARN's region. Given a bare name, for the default region."""
@@ -75,11 +88,6 @@ def error_reply(code: str, message: str, status: int | None = None) -> Outcome:
     return Outcome("failed", error=said, retryable=retryable, refused=refused)
 
 
-class _LookUpFailed(Exception):
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
-
-
 @contextmanager
 def only_reading() -> Iterator[None]:
     """For the look-ups before a call. They begin nothing, so any failure of theirs that may pass is a refusal."""
@@ -87,7 +95,7 @@ def only_reading() -> Iterator[None]:
         yield
     except Exception as error:
         if (known := failure(error)) and known.retryable:
-            raise _LookUpFailed(replace(known, refused=True)) from error
+            raise CallFailed(replace(known, refused=True)) from error
         raise
 
 
@@ -100,7 +108,7 @@ def failure(error: Exception) -> Outcome | None:
     from botocore import exceptions as sdk
 
     match error:
-        case _LookUpFailed():
+        case CallFailed():
             return error.outcome
         case sdk.ClientError():
             said, status = (
