@@ -125,5 +125,6 @@ def test_the_openapi_document_is_valid_and_its_names_are_fit_for_classes(world):
     validate(document)
     assert "(?P<" not in str(document)
     names = set(document["components"]["schemas"])
-    assert {"Task", "TaskInput", "TaskPage", "Run", "RunPage", "Problem"} <= names
-    assert [name for name in names if not re.fullmatch(r"[A-Z][A-Za-z]{1,30}", name)] == []
+    assert {"Task", "TaskInput", "TaskPage", "Run", "RunPage", "Problem", "UrlTarget"} <= names
+    assert "UrlTargetInput" not in names
+    assert [name for name in names if not re.fullmatch(r"[A-Z][A-Za-z]{1,30}[0-9]?", name)] == []

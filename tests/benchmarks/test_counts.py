@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.cost import prices, report, workloads
 from benchmarks.cost.__main__ import PAGE
+from benchmarks.cost.agent import idle_agent_month
 from benchmarks.cost.limits import Limits
 from benchmarks.cost.meter import total
 from benchmarks.cost.targets import Targets
@@ -24,7 +25,7 @@ EXACT = {
 # These move a little with the timing of requests.
 NEAR = {
     "write": (4168, 4169, 1213),
-    "read": (4285, 5394, 2135),
+    "read": (4285, 5394, 2088),
     "request": (1888, 4647, 1690),
 }
 
@@ -97,9 +98,16 @@ def test_runs_that_are_called_twice_are_doubled(monkeypatch):
     assert small_load().doubled == 29
 
 
+def test_an_idle_agent_asks_four_times_a_minute_and_stays_within_its_price():
+    month = idle_agent_month({})
+    assert month["API Gateway requests"] == month["Lambda invocations"] == pytest.approx(730 * 60 * 4)
+    assert 1 < sum(prices.dollars(month).values()) <= report.AGENT_TARGET
+
+
 def test_the_page_has_a_place_for_every_table():
     tables = report.tables({name: measured(name) for name in CASES}, {"load": small_load()})
     page = report.filled(
-        PAGE.read_text(), tables | {"idle": "", "groups": (steps := report.steps_by_meter(measured("groups")))}
+        PAGE.read_text(),
+        tables | {"idle": "", "agent": "", "groups": (steps := report.steps_by_meter(measured("groups")))},
     )
     assert [table for table in (*tables.values(), steps) if page.count(table) != 1] == []

@@ -39,7 +39,7 @@ def read(target):
 def test_each_kind_is_told_by_its_key_and_survives_a_round_trip(kind):
     holder = read(SAMPLES[kind])
     assert holder.target.kind == kind
-    assert holder.target.awaited == (kind not in ("state_machine", "ecs"))
+    assert holder.target.awaited == (kind not in ("state_machine", "ecs", "agent"))
     assert Holder.model_validate_json(holder.model_dump_json()) == holder
     assert Holder.model_validate(holder.model_dump()) == holder
     assert Holder(target=holder.target) == holder

@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, WithJsonSchema, model_validator
 
 from onbeat.model.aws_names import Region, RoleArn, SigningName
 from onbeat.model.document import HIDDEN_TAG, Document, is_none
@@ -75,7 +75,10 @@ def _as_text(value: object) -> object:
 
 
 _Text = Annotated[
-    str, Field(max_length=MAX_URL_LENGTH), BeforeValidator(_as_text, json_schema_input_type=str | float | bool)
+    str,
+    Field(max_length=MAX_URL_LENGTH),
+    BeforeValidator(_as_text),
+    WithJsonSchema({"type": ["string", "number", "boolean"], "maxLength": MAX_URL_LENGTH}),
 ]
 TextOrSecret = Annotated[
     Annotated[_Text, Tag(HIDDEN_TAG + "text")] | Annotated[SecretRef, Tag(HIDDEN_TAG + "secret")], TEXT_OR_SECRET

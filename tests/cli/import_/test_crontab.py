@@ -200,7 +200,7 @@ def test_with_a_target_url_the_command_is_a_param():
     assert (result.task["mutex"], result.task["timeout"]) == (["tmp:a"], "14m")
     assert result.warned(2, "had no time limit")
     assert not result.warned(2, "nothing runs")
-    assert not result.warned(2, "commands run only if")
+    assert not result.warned(2, "commands run only under")
 
 
 @pytest.mark.parametrize(

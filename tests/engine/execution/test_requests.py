@@ -148,6 +148,14 @@ def test_a_preview_is_the_request_with_every_secret_redacted_and_it_starts_nothi
     assert ("-value" in reply.text, "written-" in reply.text, world.runs()) == (False, False, [])
 
 
+def test_a_viewer_cannot_draw_a_stored_secret_out_through_a_draft(world):
+    target = {"url": URL, "input": {"name": "DB_PASSWORD", "value": "written-one"}}
+    shown = register(world, target, params={"password": "written-two"}).json
+    shown["target"] |= {"input": shown["target"]["input"] | {"name": "harmless"}, "path": "/{key}/{params.password}"}
+    reply = world.request("POST", "/tasks/dry-run", shown | {"key": "params.password"}, token=world.key("viewer"))
+    assert (reply.json["request"]["to"], "written-" in reply.text) == (f"{URL}/[redacted]/[redacted]", False)
+
+
 def test_a_draft_s_preview_is_of_its_next_slot_and_names_what_it_lacks(world):
     draft = {"target": {"url": URL, "path": "/{slot:%H}/{event.id}"}, "trigger": {"cron": "0 9 * * *"}}
     call = world.request("POST", "/tasks/dry-run", draft).json["request"]

@@ -67,13 +67,14 @@ def test_a_dead_webhook_has_few_calls_in_the_air_and_delays_no_other(world, watc
 
 def test_failed_and_queued_deliveries_raise_no_alert_and_count_in_no_rate(world, watched):
     refusing, hanging = watched.webhook(events=["*"]), watched.webhook(events=["*"])
-    world.targets.behave(refusing["task"], Outcome("failed", status=404, error="HTTP 404", retryable=False))
-    world.targets.behave(hanging["task"], FAIL)
+    world.targets.behave(refusing["task"], Outcome("failed", error="a private address", retryable=False))
+    world.targets.behave(hanging["task"], HANG)
     watched.trigger("good", 7)
+    assert "waiting" in world.states(hanging["task"])
     assert world.request("DELETE", f"/webhooks/{refusing['id']}").status == 204
     watched.run_for("7m")
     assert world.states(refusing["task"]) == ["failed"] * 21
-    assert "waiting" in world.states(hanging["task"])
+    assert "retrying" in world.states(hanging["task"])
     assert world.request("GET", "/alerts").json["items"] == []
     assert {event.detail["task"] for event in world.events} == {"good"}
     assert world.request("GET", "/reports/sla").json["totals"]["runs"] == 7
@@ -115,7 +116,7 @@ def test_deleting_a_webhook_cancels_its_deliveries_and_is_audited(world, watched
     assert [world.request("DELETE", f"/webhooks/{hook['id']}").status for _ in range(2)] == [204, 404]
     watched.trigger("bad")
     world.run_for("1m")
-    assert (world.states(hook["task"]), len(watched.sent(hook))) == (["cancelled"] * 20, MAX_IN_PROGRESS)
+    assert (world.states(hook["task"]), len(watched.sent(hook))) == (["cancelled"] * 20, 20)
     assert world.engine.secrets.names("default") == ["_signing"]
     audited = world.request("GET", "/audit", subject=hook["id"]).json["items"]
     assert [entry["action"] for entry in audited] == ["webhook.delete", "webhook.create"]

@@ -79,6 +79,12 @@ def test_a_command_runs_only_if_the_host_allows_it_and_never_sees_the_key(server
     assert not (tmp_path / "made").exists()
 
 
+def test_any_bytes_and_any_amount_of_output_leave_the_run_sound(server, agent):
+    agent()
+    run = begin(server, "head -c 3000000 /dev/zero | fold -b -w 7000; head -c 200000 /dev/urandom >&2; seq 20000")
+    assert (ended(server, run)["state"], len(logged(server, run))) == ("succeeded", 10_001)
+
+
 def test_a_cancel_a_timeout_and_the_agent_s_death_each_end_the_process_group(server, agent, tmp_path):
     process = agent()
     run, gone = sleeper(server, tmp_path, lease="6s")

@@ -17,7 +17,7 @@ from onbeat.api.http.problems import MEDIA_TYPE, Problem
 from onbeat.api.http.routing import Answer, Content, Request, Route
 
 _REFERENCE = "#/components/schemas/{model}"
-_RENAMED = {"Task": "TaskInput", "ShownTask": "Task", "PatternMatch": "Verdict"}
+_RENAMED = {"Task": "TaskInput", "ShownTask": "Task", "PatternMatch": "Verdict", "QueueView": "AgentQueue"}
 
 
 def version() -> str:

@@ -167,7 +167,9 @@ def dry_run_task(request: Request, query: DryRunQuery) -> DryRun:
     draft = proposal.as_stored(request.tenant, after)
     firings = list(itertools.islice(Timetable(draft).starting_at(after + MOMENT), query.count))
     slot = firings[0].slot if firings else None
-    call = previews.preview(request.engine, draft, slot or after, slot=slot) if "target" in request.json else None
+    # As they were sent, since the draft has stored values in place of each [redacted].
+    sent = draft.but(document=draft.document | {part: request.json.get(part) or {} for part in ("target", "params")})
+    call = previews.preview(request.engine, sent, slot or after, slot=slot) if "target" in request.json else None
     foreseen = on_register.foresee(request.engine, request.tenant, [proposal], after)
     return DryRun(
         description=describe(draft),

@@ -154,15 +154,6 @@ def emission(engine: Engine, run: Run, call: Call) -> StoredEvent | None:
 
 def secret_values(engine: Engine, run: Run, task: Task) -> list[str]:
     """Returns the secret values that the target receives, and might repeat in its output."""
-    values = written_secrets(run, task)
-    for name in secret_names(task.target):
-        with suppress(Invalid):
-            values += filter(None, [read_secret(engine, run.tenant, "", name)])
-    return values
-
-
-def written_secrets(run: Run, task: Task) -> list[str]:
-    """Returns the values that look secret in the task itself, and in the run's params."""
     target = task.target
     values = secrets_in(params_of(run, task)) + secrets_in(target.input)
     if isinstance(target, UrlTarget):
@@ -172,6 +163,9 @@ def written_secrets(run: Run, task: Task) -> list[str]:
     for place, value in target.named_values.items():
         # The word "auth" would make a user's name look secret.
         values += secrets_in({place.rpartition(".")[2]: value}) if isinstance(value, str) else []
+    for name in secret_names(target):
+        with suppress(Invalid):
+            values += filter(None, [read_secret(engine, run.tenant, "", name)])
     return values
 
 

@@ -12,16 +12,16 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.execution import calls
 from onbeat.engine.runs import lifecycle
 from onbeat.engine.tenants.tenants import require_tenant
+from onbeat.model.document import validate
 from onbeat.model.errors import Invalid, TooLarge
 from onbeat.model.run import Attempt, Run, run_id
-from onbeat.model.target import Command, UrlTarget
-from onbeat.model.task import StoredTask
+from onbeat.model.target import KINDS, Command, UrlTarget
+from onbeat.model.task import StoredTask, Task
 from onbeat.ports.targets import Call
 from onbeat.rules import requests
 from onbeat.rules.keys import keyed, with_key
-from onbeat.rules.params import params_of
 from onbeat.rules.safety.allowlist import check_allowed
-from onbeat.rules.safety.redaction import REDACTED, redact, redact_task, scrub
+from onbeat.rules.safety.redaction import REDACTED, redact, redact_task
 from onbeat.rules.templates import Values
 
 _AT_THE_CALL = "[set at the call]"
@@ -49,7 +49,8 @@ def preview(
     slot: datetime | None = None,
 ) -> Preview:
     """Returns the first attempt's call, for a slot or else for a run that is triggered by hand."""
-    task, tenant, missing = stored.spec, stored.tenant, list[str]()
+    # It is built from what a viewer may see, so no template can bring a secret out by another name.
+    document, tenant, missing = redact_task(stored.document), stored.tenant, list[str]()
     globs = require_tenant(Reader(engine.store), tenant).limits.allowed_targets
     run = Run(
         id=run_id(tenant, stored.name, as_of, None if slot else "preview"),
@@ -57,31 +58,26 @@ def preview(
         task=stored.name,
         slot=slot,
         fire_at=as_of,
-        params=params or None,
+        params=redact(params) or None,
         attempt=1,
         attempts=(Attempt(started_at=as_of, fence=1, owner=""),),
     )
-    secrets = calls.written_secrets(run, task)
     try:
+        task = validate(Task, document)
         check_allowed(task.target, ["*"] if stored.definition else globs)
         run = lifecycle.working_for(with_key(run, task) if key is None else keyed(run, key), as_of)
         envelope = calls.envelope_of(engine, run, task, REDACTED if task.target.completion == "callback" else None)
-        values = Values(
-            envelope | {"params": redact(params_of(run, task))}, task.zone_name, lambda *_: REDACTED, missing
-        )
-        call = calls.call_of(run, task, redact(calls.payload_of(engine, task, values)), values, globs)
-        shown = _request(call, task.target, stored) if isinstance(task.target, UrlTarget) else _other(call)
+        values = Values(envelope, task.zone_name, lambda *_: REDACTED, missing)
+        call = calls.call_of(run, task, calls.payload_of(engine, task, values), values, globs)
+        shown = _request(call, task.target) if isinstance(task.target, UrlTarget) else _other(call)
     except (Invalid, TooLarge) as error:
-        return Preview(task.target.kind, error=scrub(str(error), secrets))
-    to, body = scrub([shown.to, shown.body], secrets)
-    return shown._replace(to=to or "", body=body, missing=tuple(dict.fromkeys(missing)))
+        return Preview(next(kind for kind in reversed(KINDS) if kind in document["target"]), error=str(error))
+    return shown._replace(missing=tuple(dict.fromkeys(missing)))
 
 
-def _request(call: Call, target: UrlTarget, stored: StoredTask) -> Preview:
+def _request(call: Call, target: UrlTarget) -> Preview:
     body = requests.body_of(target, call.headers, call.payload)
-    written = redact_task(stored.document)["target"].get("headers", {})
-    own = {name: each if isinstance(each := written.get(name), str) else REDACTED for name in call.headers}
-    headers = requests.with_usual_headers(target, own, has_body=body is not None)
+    headers = requests.with_usual_headers(target, call.headers, has_body=body is not None)
     if auth := target.auth:
         headers["Authorization"] = (
             f"{'Bearer' if auth.oauth2 else 'Basic' if auth.basic else 'AWS4-HMAC-SHA256'} {REDACTED}"
@@ -92,7 +88,7 @@ def _request(call: Call, target: UrlTarget, stored: StoredTask) -> Preview:
         "webhook-id": call.idempotency_key,
     }
     headers |= dict.fromkeys(("webhook-timestamp", "webhook-signature"), _AT_THE_CALL)
-    url = redact(call.url or target.url).replace(quote(REDACTED), REDACTED)
+    url = (call.url or target.url).replace(quote(REDACTED), REDACTED)
     return Preview(
         "url",
         url,
@@ -104,5 +100,5 @@ def _request(call: Call, target: UrlTarget, stored: StoredTask) -> Preview:
 
 def _other(call: Call) -> Preview:
     target = call.target
-    to = redact(target.text) if isinstance(target, Command) else getattr(target, "job", ", ".join(target.arns.values()))
+    to = target.text if isinstance(target, Command) else getattr(target, "job", ", ".join(target.arns.values()))
     return Preview(target.kind, to, body=json.dumps(call.payload, ensure_ascii=False))

@@ -80,7 +80,7 @@ def _draft(entry: Entry, options: Options, staying: str) -> Draft:
             draft.warn(f"flock's wait is now {task['max_wait']}, since max_wait takes in the wait for an agent")
     else:
         task["target"] = work
-        draft.warn("commands run only if the server was started with `onbeat serve --allow-commands`; or give --agent")
+        draft.warn("without --agent, commands run only under `onbeat serve --allow-commands`")
         if entry.user:
             draft.warn(f"this ran as {entry.user}, and will run as the server's user, in that user's home")
     draft.limit_time(None)
