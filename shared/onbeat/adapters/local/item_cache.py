@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from onbeat.ports.store import Item, Key
 
 # Of each of the two generations. A burst of some thousands of runs fits, with their tasks and turns.
-MAX_BYTES = 12_000_000
+MAX_BYTES = 9_000_000
 # What Python spends on an entry besides its body.
 ENTRY_BYTES = 500
 

@@ -49,7 +49,7 @@ class SqliteStore(SqliteReads):
                 self._writer.execute("PRAGMA auto_vacuum = INCREMENTAL")
             self._writer.executescript(f"""
                 PRAGMA journal_mode = WAL; PRAGMA synchronous = {"FULL" if durable else "OFF"}; PRAGMA fullfsync = ON;
-                PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 33554432""")
+                PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 33554432""")
             with self._transaction() as db:
                 for statement in SCHEMA if self._is_new(db) else ():
                     db.execute(statement)

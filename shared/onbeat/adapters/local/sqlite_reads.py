@@ -122,6 +122,10 @@ class SqliteReads:
         db = sqlite3.connect(address, uri=True, timeout=10, isolation_level=None, check_same_thread=False)
         # Bytes that were garbled on disk then spoil one record, and not every record that is read with it.
         db.text_factory = lambda data: data.decode(errors="replace")
+        # Every write empties a reader's cache, so a larger one would only hold memory. Damage is for the first read
+        # to find and repair.
+        with suppress(sqlite3.DatabaseError):
+            db.execute("PRAGMA cache_size = -512")
         return db
 
     @contextmanager
