@@ -1,9 +1,11 @@
-"""An agent against the deployed stack."""
+"""An agent against the deployed stack. `AGENT_COMMANDS=300` makes a longer run of it."""
+
+import os
 
 from tests.support.agent import running_agent
 from tests.system.deployed.observing import until
 
-COMMANDS = 30
+COMMANDS = int(os.environ.get("AGENT_COMMANDS", "30"))
 
 
 def test_an_agent_runs_a_queue_s_commands_with_their_secrets(api, new_tenant, tmp_path):

@@ -99,7 +99,8 @@ def submit(txn: Transaction, run: Run, stored: StoredTask, wake: Wake, *, catchi
     if not run.has_turn:
         return run
     txn.wake(wake._replace(key=run.turn_key))
-    return lifecycle.save(txn, run.but(reason="waiting for a worker"), new=new)
+    awaited = f"an agent of the queue {queue}" if (queue := stored.spec.agent_queue) else "a worker"
+    return lifecycle.save(txn, run.but(reason=f"waiting for {awaited}"), new=new)
 
 
 def wait_for(

@@ -17,9 +17,8 @@ function requestOf({ kind, to, method, headers, body, missing, error }) {
   return card(
     "Request",
     stack(
-      error
-        ? notice("warn", `A run would fail: ${error}`)
-        : h("pre", { tabindex: 0 }, [...lines, ...(body === null ? [] : ["", body])].join("\n")),
+      error ? notice("warn", `A run would fail: ${error}`) : h("pre", { tabindex: 0 }, lines.join("\n")),
+      body !== null && h("pre", { tabindex: 0 }, body),
       missing.length > 0 && muted(`Shown as written: ${missing.join(", ")}. A run that has no such value fails.`),
     ),
   );
