@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any
 from urllib.parse import parse_qsl
 
 from onbeat.adapters.aws.services import Keys, Services, failure
@@ -73,7 +74,9 @@ def sign(
     # A proxy may change the others.
     signed = {name: value for name, value in headers.items() if name.lower().startswith(("content-type", "x-amz-"))}
     address, _, query = url.partition("#")[0].partition("?")
-    request = AWSRequest(method, address, signed, body or b"", parse_qsl(query, keep_blank_values=True))
+    # Pairs, since a name may be repeated. The signer takes them, though its annotation does not say so.
+    pairs: Any = parse_qsl(query, keep_blank_values=True)
+    request = AWSRequest(method, address, signed, body or b"", pairs)
     (S3SigV4Auth if sigv4.service == "s3" else SigV4Auth)(Credentials(*keys), sigv4.service, sigv4.region).add_auth(
         request
     )
