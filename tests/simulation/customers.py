@@ -60,7 +60,7 @@ class Customers:
             within = [at for at in starts if at > now - length_of(rate["per"])]
             require(len(within) <= rate["limit"], THROTTLE, f"{run} makes {len(within)} starts in {name}")
 
-    def committed(self, by_kind, runs, events):
+    def committed(self, commit, by_kind, runs, events):
         """`events` has each stored event, by id."""
         for partition, sort, row in (*by_kind["unstarted"], *by_kind["pool"]):
             if (
@@ -78,8 +78,13 @@ class Customers:
         for _, sort, row in by_kind["event"]:
             if sort != "-" and row["task"] == REMIND and not row["run_id"]:
                 key = events[row["event"]][0]["detail"]["key"]
-                left = [run.id for run in pending if run.row["key_value"] == key]
+                # A run that is stored while the event is being taken in may come after it.
+                since = commit.began - self._skew
+                left = [run.id for run in pending if run.row["key_value"] == key and self._stored_at(run) < since]
                 require(not left, DELAYED, f"cancel_on left {left}")
+
+    def _stored_at(self, run):
+        return self._delayed.get((run.id, run.generation), (None, 0))[1]
 
     def judge(self, runs, cancels):
         """`cancels` has the key of each request to cancel that was answered, and when it began and ended."""

@@ -62,6 +62,7 @@ class Version:
         self.document = row and row["document"]
         pause = row and row.get("pause")
         self.paused_until = (time_of(pause.get("until")) or FOR_EVER) if pause else 0
+        self.paused_since = time_of(pause["since"]) if pause else 0
         self.jitter = length_of(self.document["jitter"]) if row else 0
 
     @property

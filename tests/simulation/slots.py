@@ -83,4 +83,6 @@ class Slots:
                 answers.add(False)
             else:
                 answers |= {version.paused_until <= slot, version.paused_until <= latest}
+                # A pause that a fast clock has dated leaves out the slots before that date.
+                answers |= {True} if slot < version.paused_since else set()
         return answers

@@ -62,7 +62,7 @@ class TenantModel:
         for run in started:
             self._attempt_started(commit, run)
             self.customers.attempt_started(commit, run)
-        self.customers.committed(by_kind, self.runs, self.triggers.events)
+        self.customers.committed(commit, by_kind, self.runs, self.triggers.events)
         for _, name, row in by_kind["task"]:
             self._versions[name].append(Version(row, commit.began, commit.at + self._evidence.max_skew))
         for _, _, row in by_kind["tenant"]:
@@ -118,7 +118,8 @@ class TenantModel:
                 self._forgotten.add(old.id)
             self.customers.run_removed(old)
             self._slots.removed(self.runs.pop(old.id))
-            self._withdrawn += filter(None, [self._first_lives.pop(old.id, None)])
+            lives = (self._first_lives.pop(life, None) for life in (old.id, (old.id, old.generation)))
+            self._withdrawn += filter(None, lives)
             return []
         self.runs[new.id] = new
         if new.state == "succeeded":
@@ -133,6 +134,9 @@ class TenantModel:
             self._withdrawn.append((old, commit.at))
         if new.generation == 1:
             self._first_lives[new.id] = new, commit.at
+        elif "delay" in new.row:
+            # A delayed run that is cancelled and put again is a new request, with an SLA of its own.
+            self._first_lives[new.id, new.generation] = new, commit.at
         if new.state != "running":
             self._held.pop(new.id, None)
         elif new.open_fan_out:
@@ -288,14 +292,14 @@ class TenantModel:
         for run, seen_at in (*self._first_lives.values(), *self._withdrawn):
             # A join has no deadline until its last parent has succeeded.
             waited = "join" in run.row and "upstream" not in run.row
-            # A delayed run gets its deadlines from its task as that stands when a worker comes to it.
-            waited = waited or ("delay" in run.row and "start_by" not in run.row)
             if run.cause == "backfill" or waited or {"shard", "step_of"} & run.row.keys():
                 continue
             versions, fire_at, finished = self._versions[run.task], run.time("fire_at"), run.time("finished_at")
             # What a pause holds or a delete withdraws loses its SLA.
             lived_through = in_force(versions, fire_at - 2 * skew, seen_at + 2 * skew)
             excused = any(not each.document or each.paused_until > fire_at - 2 * skew for each in lived_through)
+            # A delayed run gets its deadlines from its task as that stands when a worker comes to it.
+            excused = excused or ("delay" in run.row and "start_by" not in run.row)
             for kind, met_at in (("start", run.time("started_at") or finished), ("finish", finished)):
                 deadline = fire_at + (length_of(versions[1].document["sla"][f"{kind}_within"]) or FOR_EVER)
                 missed = run.state == "missed" and not run.attempts

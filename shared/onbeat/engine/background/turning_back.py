@@ -188,7 +188,9 @@ def _under_way(txn: Transaction, run: Run) -> Run:
     """Returns the run with its times moved back along with the clock, so that it holds nothing for ever."""
     now = txn.now
     if (by := _lead(txn, run)) > SET_BACK:
-        run = _moved(pools.requeue(txn, run, None), now, by, *_RUN_TIMES)
+        # A key's runs keep their places, or they would race each other for new ones and start out of order.
+        kept = _moved(run.wait, now, by, "since", "until") if run.wait and run.turn_key else None
+        run = _moved(run.but(wait=kept) if kept else pools.requeue(txn, run, None), now, by, *_RUN_TIMES)
         if run.join:
             run = run.but(join=_moved(run.join, now, by, "until"))
         if run.lease:

@@ -255,9 +255,11 @@ def _record_end(txn: Transaction, run: Run, end: End, *topics: str) -> Run:
     for name in run.lease.pools:
         pools.release(txn, run.tenant, name, run.id)
     outcome, attempt = end.outcome, run.attempts[-1]
-    at = max(end.at, attempt.started_at)
+    # Either time may be from a clock that has since been corrected.
+    ended_at = min(end.at, txn.now)
+    at = max(ended_at, attempt.started_at)
     if outcome.refused:
-        return _put_back(txn, run.but(lease=None, error=outcome.error), at, *topics)
+        return _put_back(txn, run.but(lease=None, error=outcome.error), ended_at, *topics)
     attempt = attempt.but(finished_at=at, outcome=end.ending, status=outcome.status, error=outcome.error)
     result: JsonValue = outcome.result if end.ending == "succeeded" else None
     run = run.but(attempts=(*run.attempts[:-1], attempt), lease=None, result=result, error=outcome.error, refusals=None)
