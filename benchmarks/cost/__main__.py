@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.cost import delayed, report, stack, workloads
 from benchmarks.cost.agent import idle_agent_month
 from benchmarks.cost.limits import Limits
+from benchmarks.cost.overview import open_overview_month
 from benchmarks.cost.workloads import COST_CASES, LOAD_CASES
 
 PAGE = Path(__file__).parents[2] / "docs/cost.md"
@@ -66,6 +67,7 @@ def main() -> None:
         tables = report.tables(costs, loads) | {"groups": report.steps_by_meter(costs["groups"])}
         tables["idle"] = report.idle_table(report.idle_month(given.options, given.seed))
         tables["agent"] = report.idle_table(idle_agent_month(given.options, given.seed), report.AGENT_TARGET)
+        tables["overview"] = report.idle_table(open_overview_month(given.options, given.seed), report.OVERVIEW_TARGET)
     print("Everything here is simulated. Nothing has run on AWS.\n")
     for name, table in tables.items():
         print(f"{name}\n\n{table}\n")

@@ -11,7 +11,7 @@ from benchmarks.cost.stack import synthesised
 
 # Dollars for a million runs, by case and by whether the table is provisioned.
 COST_TARGETS = {("groups", False): 16, ("groups", True): 10, ("tenants", False): 25, ("spread", False): 28}
-IDLE_TARGET, AGENT_TARGET, P99_TARGET = 5, 1.5, 5
+IDLE_TARGET, AGENT_TARGET, OVERVIEW_TARGET, P99_TARGET = 5, 1.5, 5, 5
 # A stream that is further behind than this, after one minute of load, is not keeping up.
 STREAM_SECONDS = 15
 

@@ -33,6 +33,7 @@ FULL_TASK = TASK | {
     "key": "params.a",
     "throttle": {"limit": 10, "per": "1s"},
     "max_queued": 5,
+    "on_failure": {"alert_after": 1, "pause_after": 5},
 }
 EVENT_TASK = TASK | {"trigger": {"event": {"source": ["shop"]}, "debounce": {"window": "5s", "key": "detail.a"}}}
 JOIN_TASK = TASK | {"trigger": {"after": ["a", "b"], "join": {"per": "day", "within": "1h", "on_timeout": "run"}}}
@@ -40,7 +41,8 @@ EVENT = {"source": "shop", "detail-type": "sold", "detail": {"a": 1}, "id": "e",
 PERIOD = {"from": "2030-01-06T00:00:00Z", "to": "2030-01-06T02:00:00Z"}
 PIPELINE_PERIOD = PERIOD | {"parallel": 2, "on_failure": "continue"}
 LIMITS = {"max_tasks": 5, "pools": {"a": 1}, "defaults": {"sla": "batch"}, "allowed_events": [{"source": ["a"]}]}
-WEBHOOK = {"url": "https://hooks.example/", "events": ["alert.*"], "format": "json"}
+WEBHOOK = {"url": "https://hooks.example/", "events": ["alert.*"], "format": "json", "match": {"source": ["onbeat"]}}
+WINDOW = {"labels": {"team": "a"}, "from": "2030-01-08T00:00:00Z", "to": "2030-01-08T02:00:00Z", "reason": "upgrade"}
 LATER = {"at": "2030-02-01T00:00:00Z", "params": {"a": 1}, "expires_after": "1h"}
 BULK = {"state": "failed", "since": "2030-01-01T00:00:00Z", "per_second": 5, "limit": 5}
 
@@ -139,6 +141,16 @@ USES = {
     "POST /webhooks": Use("admin", 201, "webhook.create", WEBHOOK),
     "GET /webhooks": Use("admin"),
     "DELETE /webhooks/{id}": Use("admin", 204, "webhook.delete", things=("webhook",)),
+    "POST /webhooks/{id}/test": Use("admin", 200, "webhook.test", things=("webhook",)),
+    "GET /overview": Use("viewer"),
+    "GET /tasks/{id}/explain": Use("viewer", things=("task",)),
+    "GET /tasks/{id}/revisions": Use("viewer", things=("task",)),
+    "POST /tasks/{id}/rollback": Use("admin", 200, "task.update", {"revision": 1}, ("listener",)),
+    "POST /maintenance": Use("operator", 201, "maintenance.create", WINDOW),
+    "GET /maintenance": Use("viewer"),
+    "GET /maintenance/{id}": Use("viewer", things=("window",)),
+    "DELETE /maintenance/{id}": Use("operator", 204, "maintenance.end", things=("window",)),
+    "GET /secret-usage": Use("admin"),
     "GET /audit": Use("viewer"),
     "GET /tenants": Use("platform"),
     "GET /tenants/{name}": Use("viewer", things=("tenant",)),
@@ -181,6 +193,7 @@ class Scene:
         world.register("follower", "acme", trigger={"after": ["hourly"]})
         world.register("resting", "acme", paused=True)
         world.register("listener", "acme", trigger={"event": {"source": ["shop"]}})
+        world.register("listener", "acme", trigger={"event": {"source": ["shop"]}}, timeout="1m")
         world.register("failing", "acme", retry={"max_attempts": 1})
         world.register("reporting", "acme", target=TARGET | {"completion": "callback"}, resources={"gpu": 1})
         job = validation.review_each(world.engine, "acme", [TASK | {"name": "sales:export"}])
@@ -211,6 +224,7 @@ class Scene:
             "alert": world.request("GET", "/alerts", token=self.keys["viewer"]).json["items"][0]["id"],
             "key": self.post("/tenants/acme/keys", {"role": "viewer"})["id"],
             "webhook": self.post("/webhooks", WEBHOOK)["id"],
+            "window": self.post("/maintenance", WINDOW)["id"],
             "alert kind": "broken_task",
             "secret": "kept",
             "flag": "retries",

@@ -87,7 +87,7 @@ def test_no_list_or_bulk_action_reaches_another_tenant(scene, stored):
     before = acmes()
     for name in served(lambda _, use: not use.things and use.access in ROLES[:3]):
         text = scene.use(name, stranger).text
-        assert not re.search(f"acme|hourly|resting|failing|{scene.things['failed']}", text), name
+        assert not re.search(f'acme|hourly|resting|"failing"[^:]|{scene.things["failed"]}', text), name
     assert acmes() == before
 
 

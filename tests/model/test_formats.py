@@ -11,9 +11,11 @@ from onbeat.model.access import ApiKey
 from onbeat.model.alert import Alert, OpenAlert
 from onbeat.model.delay import Delay
 from onbeat.model.errors import Damaged, NewerFormat
+from onbeat.model.maintenance import Window
 from onbeat.model.pipeline import Backfill, Joining
 from onbeat.model.pool import Pool, Turn
 from onbeat.model.record import FORMAT_VERSION, format_of
+from onbeat.model.request import SecretRef
 from onbeat.model.run import Attempt, Ending, Lease, Refusals, Run, Stopping, Wait, handle_through
 from onbeat.model.task import Cursor, Pause, StoredTask
 from onbeat.model.tenant import Limits, Tenant
@@ -48,9 +50,17 @@ JOIN = task_with(trigger={"after": ["b"], "join": {"per": "day"}})
 BACKFILL = RUN.but(backfill=Backfill(task="a", start=START, end=START, parallel=1, on_failure="stop", next_from=START))
 TURN, KEYS_QUEUE = Turn(tenant="t", name="turn:a"), {"backlog": 1, "ranked_to": START, "key_value": "k"}
 NEW_ALERTS = ("poison_change", "scheduler_health", "data_loss", "no_agent", "webhook_disabled")
+NEW_ALERTS += ("webhook_failing", "task_failing", "test")
 AUTH = task_with(target={"auth": {}})
 AGENT_KEY = ApiKey(id="i", tenant="t", role="agent", queues=("q",), token_hash="h", created_at=START, created_by="a")
 HOOK = Webhook(id="i", url="u", events=(), format="json", created_at=START, created_by="a", disabled_at=START)
+TENANT, WINDOW = Tenant(name="t", created_at=START, limits=Limits()), Window(id="i", mutex="a", start=START, end=START)
+
+
+def hooks_with(**fields):
+    return Webhooks(tenant="t", hooks=(HOOK.but(disabled_at=None, **fields),))
+
+
 # Each addition to a record that format 1 has: a record that uses it, and the format that it must be written in.
 ADDED = {
     "Run.dropped_for": (RUN.but(dropped_for="mutex:db"), 2),
@@ -97,6 +107,12 @@ ADDED = {
     "Run.lease.agent": (RUN.but(lease=LEASE.but(agent=True)), 2),
     **dict.fromkeys(("ApiKey.queues", "ApiKey.role=agent"), (AGENT_KEY, 2)),
     "Webhooks.hooks.disabled_at": (Webhooks(tenant="t", hooks=(HOOK,)), 2),
+    **{f"Webhooks.hooks.format={kind}": (hooks_with(format=kind), 2) for kind in ("pagerduty", "mail")},
+    "Webhooks.hooks.match": (hooks_with(match={"a": [1]}), 2),
+    **within("Webhooks.hooks.routing_key", hooks_with(format="pagerduty", routing_key=SecretRef(secret="a")), "secret"),
+    "Alert.labels": (ALERT.but(labels={"a": "b"}), 2),
+    **within("Task.on_failure", task_with(on_failure={"alert_after": 1}), "alert_after pause_after"),
+    **within("Tenant.maintenance", TENANT.but(maintenance=(WINDOW,)), " ".join(Window.model_fields)),
     **{f"Alert.kind={kind}": (ALERT.but(kind=kind), 2) for kind in NEW_ALERTS},
     **{f"OpenAlert.kind={kind}": (OPEN.but(kind=kind), 2) for kind in NEW_ALERTS},
 }
@@ -117,6 +133,8 @@ NEW_RECORDS = {
     *("Throttle", "NamedThrottle", "FenceFloor", "Unstarted", "DelayedCount", "Cleanup", "Finished", "FinishedCount"),
     "UnlistedCursor",
     *("Agent", "AgentQueue"),
+    *("_Kept", "Ledger", "Stretch", "Recount", "Summary", "SummaryPage", "RollupCursor", "RollupDue", "RunTime"),
+    *("Revision", "LastRevision", "PastPause", "Outage", "Maintenance", "ActorName"),
 }
 
 

@@ -9,8 +9,12 @@ from random import Random
 
 from onbeat.engine.background import change_feed, passes
 from onbeat.engine.core.log import logger
+from onbeat.engine.core.transaction import transact
 from onbeat.engine.execution.worker import Worker
+from onbeat.engine.monitoring.reports import ReportRequest, sla_report
+from onbeat.engine.monitoring.rollups.counting import roll_up
 from onbeat.model.errors import Conflict, Invalid, NotFound, Paused, Unavailable
+from onbeat.model.rollup import RollupDue
 from tests.simulation.chaos import MAX_SKEW, Chaos
 from tests.simulation.customer_workload import DELAYED_ACTS
 from tests.simulation.evidence import Evidence
@@ -18,7 +22,7 @@ from tests.simulation.memory_store import MemoryBlobs, MemoryStore
 from tests.simulation.model import Model, Violation
 from tests.simulation.outsiders import Outsiders
 from tests.simulation.process import Process
-from tests.simulation.timeline import ORIGIN, Bell, Timeline, millis
+from tests.simulation.timeline import ORIGIN, Bell, Timeline, instant, millis
 from tests.simulation.workload import END, TIMED, Workload
 from tests.support.faults import Crash
 from tests.support.world import reconcile
@@ -83,12 +87,29 @@ class Cluster:
             self.time.spawn(self.random.randint(1000, 15_000), self._jump)
         # Only while there are faults: what is stuck afterwards must come free without its help.
         self.job(self.random.randrange(END - self.time.now), "reconciler", lambda p: reconcile(p.engine))
+        for _ in range(3):
+            self.job(self.random.randint(9000, END - ORIGIN + 8000), "counter", self._count)
         self.time.run_until(END)
 
         self.chaos.stop()
         self._run_while(lambda: self._jobs["operator"] or self.ahead or self.time.now < END + 4000)
         self._for_each_tenant(Workload.resume_all)
         self._run_while(lambda: not self._at_rest)
+        self.job(0, "counter", self._report)
+        self._run_while(lambda: self._jobs["counter"])
+
+    def _count(self, process):
+        """Counts every tenant's runs now, as if the feed had hurried it."""
+        for workload in self._workloads:
+            due = RollupDue(tenant=workload.tenant, at=process.now())
+            transact(process.engine, lambda txn, due=due: txn.overwrite(due))
+        roll_up(process.engine)
+
+    def _report(self, process):
+        # Past the last of the runs that were made while the clock was ahead.
+        period = ReportRequest(instant(ORIGIN - 60_000), instant(ORIGIN + 2 * max(JUMPS.values())))
+        for workload in self._workloads:
+            self.evidence.reports[workload.tenant] = sla_report(process.engine, workload.tenant, period).model_dump()
 
     @property
     def _at_rest(self):

@@ -51,5 +51,7 @@ class Evidence:
     accepted: set[tuple[str, str]] = field(default_factory=set)
     # For each request to cancel delayed runs that was answered: its tenant and key, and when it began and ended.
     cancels: list[tuple[str, str, int, int]] = field(default_factory=list)
+    # By tenant, the SLA report at the end.
+    reports: dict[str, dict] = field(default_factory=dict)
     # Each one's id, type and detail, as the bus got them.
     events: list[tuple[str, str, dict]] = field(default_factory=list)

@@ -67,7 +67,9 @@ class Process:
         return self._call("store.query", lambda: self._cluster.store.query(partition, span, limit=limit))
 
     def listed(self, name, span=EVERYTHING, *, limit):
-        return self._call("store.listed", lambda: self._cluster.indexes().listed(name, span, limit=limit))
+        # Roll-ups allow for an index that lags by `grace`, which here is far less than a stale one does.
+        indexes = (lambda: self._cluster.store) if self.name.startswith("counter") else self._cluster.indexes
+        return self._call("store.listed", lambda: indexes().listed(name, span, limit=limit))
 
     def due(self, queue, until):
         return self._call("store.due", lambda: self._cluster.indexes().due(queue, until))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from tests.simulation.customers import REMIND, Customers
+from tests.simulation.figures import judge_report
 from tests.simulation.pipelines import BACKFILL, Pipelines
 from tests.simulation.rows import FOR_EVER, RunRow, Version, in_force, length_of, require, time_of
 from tests.simulation.shards import Shards
@@ -22,7 +23,7 @@ class TenantModel:
         self._versions = defaultdict(lambda: [Version(None, 0, 0)])
         self._slots, self.triggers, self._shards = Slots(self._versions), Triggers(self._versions), Shards()
         self.pipelines, self.customers = Pipelines(self._versions), Customers(self._versions, evidence)
-        self._limits = {}
+        self._limits, self._windows = {}, []
         self._pools, self._waiters, self._cursors = {}, {}, {}
         # By run: when it was made, and the units that it holds while it runs.
         self._made_at, self._held = {}, {}
@@ -67,6 +68,9 @@ class TenantModel:
             self._versions[name].append(Version(row, commit.began, commit.at + self._evidence.max_skew))
         for _, _, row in by_kind["tenant"]:
             self._limits = row["limits"]
+            known = {window["id"] for window in self._windows}
+            new = (window for window in row.get("maintenance", ()) if window["id"] not in known)
+            self._windows += (window | {"known_at": commit.at + self._evidence.max_skew} for window in new)
         for partition, _, row in by_kind["cursor"]:
             self._cursors[partition] = row and row.get("slot")
         for partition, sort, row in by_kind["pool"]:
@@ -108,6 +112,7 @@ class TenantModel:
         self.pipelines.judge(self.runs)
         self.customers.judge(self.runs, [cancel[1:] for cancel in self._evidence.cancels if cancel[0] == self._name])
         self._judge_events()
+        judge_report(self._evidence.reports[self._name], self.runs)
 
     def _run_written(self, commit, old, new):
         """Returns the run if an attempt starts in this commit."""
@@ -162,8 +167,10 @@ class TenantModel:
 
     def _judge_step(self, commit, old, new):
         if new.generation != old.generation:
+            # An arrival that finds a join's time up records it as missed, and reopens it in the same commit.
+            timed_out = "until" in old.row.get("join", ()) and new.row["earlier"][-1]["state"] == "missed"
             fair = (
-                old.final
+                (old.final or timed_out)
                 and new.generation == old.generation + 1
                 and (commit.by.startswith("operator") or bool({"join", "step_of"} & new.row.keys()))
             )
@@ -215,7 +222,14 @@ class TenantModel:
         require(
             run.row.get("forced") or versions[-1].paused_until <= started, "changes hold", f"{run} began in a pause"
         )
-        require(run.time("fire_at") <= started, "never early", f"{run} started before it was due")
+        for window in self._windows:
+            # A claim is not conditional on the tenant's record, so one that was under way may miss a new window.
+            held = window["mutex"] in task["mutex"] and "shard" not in run.row and window["known_at"] < commit.began
+            inside = time_of(window["start"]) <= started < time_of(window["end"])
+            require(not (held and inside), "maintenance holds", f"{run} began within {window}")
+        # A run that came due by a clock that was ahead, and whose call was refused, stays due after the correction.
+        came_due = "refusals" in run.row and self._jump.is_ahead(run.time("fire_at"))
+        require(run.time("fire_at") <= started or came_due, "never early", f"{run} started before it was due")
         most = max(version.document["retry"]["max_attempts"] for version in versions if version.document)
         require(identity[1] <= most, "at most max_attempts", f"{run} began attempt {identity[1]} of {most}")
 
@@ -302,7 +316,8 @@ class TenantModel:
             excused = excused or ("delay" in run.row and "start_by" not in run.row)
             for kind, met_at in (("start", run.time("started_at") or finished), ("finish", finished)):
                 deadline = fire_at + (length_of(versions[1].document["sla"][f"{kind}_within"]) or FOR_EVER)
-                missed = run.state == "missed" and not run.attempts
+                behind_hung = run.state == "skipped" and "and had been for" in run.row["reason"]
+                missed = (run.state == "missed" and not run.attempts) or (behind_hung and kind == "start")
                 broken = run.final and (kind == "start" if missed else met_at > deadline)
                 if broken and not excused:
                     owed.add((run.id, kind))

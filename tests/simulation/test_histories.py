@@ -20,7 +20,7 @@ from onbeat.engine.background import change_feed, clock_jumps, passes, turning_b
 from onbeat.engine.events import intake
 from onbeat.engine.execution import attempts, callbacks
 from onbeat.engine.pipelines import backfills, rounds
-from onbeat.engine.runs import admission, cancels, fan_out, joins, lifecycle, pools
+from onbeat.engine.runs import admission, cancels, fan_out, gates, joins, lifecycle, pools
 from onbeat.engine.tasks import missed_slots
 from onbeat.model.errors import Unavailable
 from onbeat.model.pool import Throttle
@@ -38,6 +38,7 @@ from tests.simulation.workload import ACTS, PARENT, SHARD, TIMED
 QUICK_SET = range(100)
 OUTSIDERS = ("fan out", "backfill pipeline", "retry a step", "event sent again", "callback taken", "callback refused")
 MODEL = ("model", "tenant_model", "slots", "triggers", "shards", "pipelines", "customers", "rows", "evidence")
+MODEL += ("figures",)
 HERE = Path(__file__).parent
 
 
@@ -227,6 +228,14 @@ def with_late_delayed_runs_dropped(patch):
     patch.setattr(admission, "expire", lambda txn, run: run.pending_delay and lifecycle.close(txn, run, "missed", ""))
 
 
+def without_marking_late_changes(patch):
+    patch.setattr(change_feed, "mark_changes", lambda engine, changes: None)
+
+
+def without_maintenance(patch):
+    patch.setattr(gates, "maintenance_gate", lambda txn, run, task: None)
+
+
 @pytest.mark.parametrize(
     ("break_it", "promise"),
     [
@@ -256,6 +265,8 @@ def with_late_delayed_runs_dropped(patch):
         (with_a_throttle_that_forgets_starts, "no window is over its throttle"),
         (with_a_cancel_that_finds_nothing, "started or cancelled"),
         (with_late_delayed_runs_dropped, "started or cancelled"),
+        (without_marking_late_changes, "the report equals a count of the runs"),
+        (without_maintenance, "maintenance holds"),
         (without_turning_back, "tasks outlive a clock jump"),
         (without_bringing_slots_back, "tasks outlive a clock jump"),
         (with_slots_that_ran_turned_back, "tasks outlive a clock jump"),

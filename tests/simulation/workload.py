@@ -4,12 +4,13 @@ import json
 from datetime import timedelta
 
 from onbeat.engine.core.transaction import raise_first, transact
-from onbeat.engine.operations import run_commands
+from onbeat.engine.operations import maintenance_windows, run_commands
 from onbeat.engine.pipelines import backfills
 from onbeat.engine.tasks import pauses, register
 from onbeat.engine.tenants import tenants
 from onbeat.model.access import Actor
 from onbeat.model.event import Event
+from onbeat.model.maintenance import Window
 from onbeat.model.pipeline import BACKFILL_TASK
 from onbeat.model.run import Run, run_partition
 from onbeat.model.tenant import Limits
@@ -28,6 +29,7 @@ END = ORIGIN + 30_000
 # Every slot is a multiple of this.
 GRID = 5000
 ACTS = {"edit": 5, "pause": 3, "resume": 3, "delete": 1, "cancel": 2, "trigger": 2, "retry": 2, "backfill": 1}
+ACTS["maintenance"] = 2
 
 
 class Workload:
@@ -131,6 +133,13 @@ class Workload:
                 raise_first(pauses.pause_each(engine, self._actor, [name], until=until))
             case "resume":
                 self.resume_all(engine)
+            case "maintenance":
+                start = now + timedelta(seconds=pick((0, 0, 3)))
+                end = start + timedelta(seconds=self._random.randint(2, 15))
+                window = Window(id=f"w{self._random.randrange(10**9)}", mutex=pick("xy"), start=start, end=end)
+                # One that is set by a clock which is a year ahead is for next year.
+                if now < instant(END + 60_000):
+                    maintenance_windows.create(engine, self._actor, window, None)
             case "delete":
                 raise_first(register.delete_each(engine, self._actor, [name]))
             case "trigger" | "fan out":

@@ -15,7 +15,7 @@ type Column<T> = {
   grow?: boolean;
   unless?: (row: T) => boolean;
 };
-type Identity = { id: string; tenant: string; role: Role; tenants: string[] };
+type Identity = { id: string; name?: string; tenant: string; role: Role; tenants: string[] };
 type Progress = { done: number; failed: number; total: number | null };
 type LogLine = { position: string; at: string; level: string; source: string; message: string };
 type Share = { run_id: string; task: string | null; units: number };
@@ -113,6 +113,7 @@ interface Alert {
   id: string;
   kind: string;
   subject: string;
+  task: string | null;
   state: string;
   message: string;
   fired_at: string;
@@ -162,21 +163,70 @@ interface Figures {
   missed: number;
   succeeded: number;
   failed: number;
+  overran: number;
   on_time_rate: number | null;
   success_rate: number | null;
   lateness: Record<"p50" | "p95" | "p99" | "max", number | null>;
-  met: Record<"on_time_rate" | "success_rate" | "lateness_p95", boolean | null>;
+  met: Record<"on_time_rate" | "success_rate" | "lateness_p95", boolean | null> & { finish_rate?: boolean };
 }
 
 interface SlaReport {
   since: string;
   until: string;
   partial: boolean;
+  covered_until: string;
   notes: string[];
   totals: Figures;
   targets: Record<"on_time_rate" | "success_rate" | "lateness_p95", number>;
   tasks: (Figures & { task: string })[];
   series: (Figures & { start: string })[];
+}
+
+interface Overview {
+  health: Health;
+  flags_off: string[];
+  stopped: string[];
+  alerts: Alert[];
+  dead_letters: Run[];
+  late: Run[];
+  late_complete: boolean;
+  report: SlaReport | null;
+  requests_per_minute: number | null;
+  refresh_seconds: number;
+  refresh_report_seconds: number;
+}
+
+interface Revision {
+  revision: number;
+  at: string;
+  action: "create" | "update" | "rollback" | "delete";
+  actor: string | null;
+  restored: number | null;
+  changes: { field: string; before: unknown; after: unknown }[];
+}
+
+interface MaintenanceWindow {
+  id: string;
+  mutex: string | null;
+  pool: string | null;
+  labels: Record<string, string> | null;
+  from: string;
+  to: string;
+  state: "planned" | "active" | "ended";
+  reason: string | null;
+  waiting: number;
+}
+
+interface Webhook {
+  id: string;
+  url: string;
+  task: string;
+  format: string;
+  events: string[];
+  match: Json | null;
+  created_at: string;
+  disabled_at: string | null;
+  failing: boolean;
 }
 
 interface Step {

@@ -29,6 +29,7 @@ class Environment(BaseSettings):
     executor: str | None = None
     job_runner: str | None = None
     plugins: bool = False
+    mail_from: str | None = None
     retention: Duration
     audit_retention: Duration
     sla_classes: dict[str, Sla]

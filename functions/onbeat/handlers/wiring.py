@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from functools import cache, cached_property, wraps
+from functools import cache, cached_property, partial, wraps
 from typing import Any, TypeVar
 
 from aws_lambda_powertools import Logger
@@ -17,9 +17,11 @@ from onbeat.adapters.aws.connections import TableConnections
 from onbeat.adapters.aws.dead_letters import DeadLetterQueue
 from onbeat.adapters.aws.metrics import LogMetrics
 from onbeat.adapters.aws.secrets import SsmSecrets
+from onbeat.adapters.aws.ses import send_with_ses
 from onbeat.adapters.aws.timers import MAX_DELAY_SECONDS, AwsTimers, DelayQueue, Executors
 from onbeat.adapters.clock import SystemClock
 from onbeat.adapters.logs import configure_logging
+from onbeat.adapters.mail import Mailer
 from onbeat.adapters.targets import RoutedTargets
 from onbeat.engine.core.context import Engine, Settings
 from onbeat.engine.core.log import log
@@ -61,7 +63,10 @@ class Wiring:
 
     @cached_property
     def targets(self) -> RoutedTargets:
-        return RoutedTargets(self.environment.bus)
+        targets = RoutedTargets(self.environment.bus)
+        if sender := self.environment.mail_from:
+            targets.add("mail", Mailer(sender, partial(send_with_ses, self.client("ses"))))
+        return targets
 
     @cached_property
     def plugins(self) -> Plugins:
@@ -91,6 +96,7 @@ class Wiring:
                 calm_checks=CALM_CHECKS,
                 # The stack's rules hear of the executions and ECS tasks of its own region and account.
                 announced=":".join(("", *given.retry_machine.split(":")[3:5], "")),
+                mail=given.mail_from is not None,
                 retention=given.retention,
                 audit_retention=given.audit_retention,
                 sla_classes=PACKAGED_SLA_CLASSES | given.sla_classes,

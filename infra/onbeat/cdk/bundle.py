@@ -18,7 +18,7 @@ RESCAN_PINS = PINS.with_name("rescan-requirements.txt")
 RESCAN_ENTRY_POINT = "onbeat.rescan:plugin"
 LEFT_OUT = ("cdk", "cli", "local")
 # botocore describes some 400 services, which is a third of the bundle. These are the ones that Onbeat calls.
-SERVICES = ("dynamodb", "ecs", "events", "lambda", "s3", "sqs", "ssm", "stepfunctions", "sts")
+SERVICES = ("dynamodb", "ecs", "events", "lambda", "s3", "ses", "sqs", "ssm", "stepfunctions", "sts")
 
 _CPUS = {"arm64": "aarch64", "x86_64": "x86_64"}
 

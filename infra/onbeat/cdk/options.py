@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt
 
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid
+from onbeat.model.mail import Address
 from onbeat.model.names import Name, TenantName
 from onbeat.model.policy import Sla
 from onbeat.model.time import Duration, duration_between
@@ -104,6 +105,7 @@ class Options(Document):
     dashboard: StrictBool = True
     # X-Ray takes a function's first request of each second, so it would trace every lone run, at $5 a million.
     trace_runs: StrictBool = False
+    mail_from: Address | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     plugins: tuple[Annotated[str, Field(pattern=r"^[^-]")], ...] = ()
     # By default, on if the extra is installed where the synth runs.

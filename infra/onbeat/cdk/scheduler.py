@@ -74,6 +74,7 @@ class Scheduler(Construct):
         warm_throughput: Mapping[str, Mapping[str, int]] | None = None,
         provisioned_capacity: Mapping[str, Mapping[str, int]] | None = None,
         existing_storage: Mapping[str, str] | None = None,
+        mail_from: str | None = None,
         alarm_topic: sns.ITopic | None = None,
         dashboard: bool = True,
         trace_runs: bool = False,
@@ -111,6 +112,8 @@ class Scheduler(Construct):
         environment["ONBEAT_QUICK_RETRY_MACHINE"] = quick_retries.state_machine_arn
         if encryption_key:
             environment["ONBEAT_KMS_KEY"] = encryption_key.key_arn
+        if options.mail_from:
+            environment["ONBEAT_MAIL_FROM"] = options.mail_from
         functions = Functions(self, bundle, environment, log_retention, plugin_bundle, options.reserved_concurrency)
         services = Services(functions, vpc, vpc_subnets, options.job_memory if plugin_bundle else None, trace_runs)
         reconciliation = reconciliation_machine(self, self.service, services.reconcile, list(STEPS), log_retention)
@@ -118,6 +121,8 @@ class Scheduler(Construct):
         services.connect(storage, messaging)
         services.fence_in(self, messaging, [retries, quick_retries, reconciliation])
         services.allow_parts(self)
+        if options.mail_from:
+            services.allow_mail(options.mail_from)
         gateway.serve(services.api)
         messaging.route_endings(retries.state_machine_arn)
         messaging.route_aws_events(options.aws_events)

@@ -14,7 +14,7 @@ from constructs import Construct
 from onbeat.adapters.aws.dynamodb_layout import STREAM_FILTER
 from onbeat.cdk.functions import Functions
 from onbeat.cdk.messaging import DISPATCH_SECONDS, INTAKE_SECONDS, SWEEP_SECONDS, Messaging
-from onbeat.cdk.permissions import acknowledge, allow, allow_sending
+from onbeat.cdk.permissions import acknowledge, allow, allow_sending, allow_under
 from onbeat.cdk.storage import Storage
 from onbeat.cdk.workflows import RECONCILE_SECONDS
 from onbeat.handlers.reconcile import STEPS
@@ -138,6 +138,14 @@ class Services:
             function = self.all[name]
             invoking = iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[function.function_arn])
             iam.Policy(scope, f"{name}Parts", statements=[invoking], roles=[cast(iam.Role, function.role)])
+
+    def allow_mail(self, sender: str) -> None:
+        stack = cdk.Stack.of(self.executor)
+        reason = "SES may check the sender's domain, a configuration set or a sandbox's recipient. The sender is fixed"
+        for kind in ("identity", "configuration-set"):
+            resources = stack.format_arn(service="ses", resource=kind, resource_name="*")
+            only_from = {"StringEquals": {"ses:FromAddress": sender}}
+            allow_under(self.executor, ["ses:SendRawEmail"], resources, reason, conditions=only_from)
 
     def connect(self, storage: Storage, messaging: Messaging) -> None:
         for name, queue in (

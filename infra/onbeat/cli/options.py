@@ -15,6 +15,7 @@ Tenant = Annotated[
     str | None,
     typer.Option("--tenant", metavar="NAME", help="Act in this tenant, with a platform key. Or set ONBEAT_TENANT."),
 ]
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and change nothing.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the run to end, and exit 0 only if it succeeded.")]
 Limit = Annotated[int, typer.Option("--limit", "-n", min=0, metavar="N", help="Show at most this many; 0 is all.")]

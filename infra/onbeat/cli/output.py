@@ -4,9 +4,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TextIO
+from typing import Any, TextIO
 
 import typer
 
@@ -108,6 +108,12 @@ def cell(value: object) -> str:
 def when(instant: str | None) -> str | None:
     """An instant from the API, to the second."""
     return instant and re.sub(r"\.\d+", "", instant)
+
+
+def actor(record: Mapping[str, Any], field: str) -> str | None:
+    """Who did it: their name if they have one, and their id."""
+    identity: str | None = record[field]
+    return f"{name} ({identity})" if (name := record.get(f"{field}_name")) else identity
 
 
 def elapsed(start: str | None, end: str | None) -> str | None:

@@ -7,6 +7,7 @@ from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from onbeat.adapters.logs import LogFormat
+from onbeat.adapters.mail import SmtpSettings
 from onbeat.api.http.oidc import OidcSettings
 from onbeat.model.names import Name
 from onbeat.model.policy import Sla
@@ -28,5 +29,6 @@ class Config(BaseSettings):
         description="Added to the packaged classes. One with the same name replaces the packaged one",
     )
     oidc: OidcSettings | None = Field(None, description="An identity provider whose tokens work as well as keys")
+    smtp: SmtpSettings | None = Field(None, description="The mail server for webhooks with a mailto URL")
     log_format: LogFormat | None = Field(None, description="By default, text on a terminal and JSON otherwise")
     log_level: Literal["debug", "info", "warning", "error"] = "info"

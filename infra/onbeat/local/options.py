@@ -42,6 +42,7 @@ def settings_of(options: Options, url: str) -> Settings:
         audit_retention=config.audit_retention,
         sla_classes=PACKAGED_SLA_CLASSES | config.sla_classes,
         allow_commands=options.allow_commands,
+        mail=config.smtp is not None,
         longest_request=timedelta(seconds=45),
     )
 

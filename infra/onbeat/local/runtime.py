@@ -21,6 +21,7 @@ from onbeat.adapters.local.secrets import FileSecrets
 from onbeat.adapters.local.server_store import ServerStore
 from onbeat.adapters.local.sqlite_writes import Submission
 from onbeat.adapters.log_writer import LogWriter
+from onbeat.adapters.mail import Mailer
 from onbeat.adapters.open_files import raise_open_files
 from onbeat.adapters.targets import RoutedTargets
 from onbeat.engine.background import data_loss, sweep
@@ -32,6 +33,7 @@ from onbeat.engine.core.log import log
 from onbeat.engine.execution.pacing import Gathering, Pacing
 from onbeat.engine.execution.worker import Worker
 from onbeat.engine.monitoring import scheduler_health
+from onbeat.engine.monitoring.rollups.counting import roll_up
 from onbeat.engine.operations import jobs
 from onbeat.engine.operations.plugin_host import host_for
 from onbeat.engine.runs.lifecycle import UNLABELLED, UPDATED
@@ -50,6 +52,7 @@ from onbeat.model.names import DEFAULT_TENANT
 from onbeat.ports.blobs import input_lifetime
 from onbeat.ports.health import Trouble
 from onbeat.ports.timers import Wake
+from onbeat.rules.clock import LEAP
 from onbeat.sdk._plugins import Plugins
 
 # Frequent ticks plan a few runs each, so none holds the interpreter for long.
@@ -108,6 +111,8 @@ class Runtime:
         )
         self._processes = JobProcesses(plugins.catalog, partial(host_for, self.engine))
         self._targets.add("job", self._processes)
+        if smtp := options.config.smtp:
+            self._targets.add("mail", Mailer(smtp.sender, smtp.send))
         if options.allow_commands:
             self._targets.add("command", Commands(self.engine.clock, partial(host_for, self.engine)))
         name, (capacity, extra) = f"{socket.gethostname()}:{os.getpid()}", capacity_for(options, raise_open_files())
@@ -276,6 +281,9 @@ class Runtime:
             scheduler_health.report(self.engine)
 
     def _purge(self) -> None:
+        if self.engine.settings.retention < LEAP * 2:
+            # After a short stop, runs may have expired that the last pass was too early for.
+            roll_up(self.engine)
         now, stopping = trusted_time(self.engine), self._threads.stopping
         # In small batches with rests between, since each one holds the write lock.
         while (self._store.purge(now, PURGE_BATCH) == PURGE_BATCH or self._store.shrink()) and not stopping.wait(0.05):

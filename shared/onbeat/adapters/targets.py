@@ -23,15 +23,16 @@ class RoutedTargets:
         roles = Roles()
         self._http = HttpTargets(roles=roles)
         self._aws = AwsTargets(own_bus, roles=roles)
-        self._starters: dict[str, Starter | None] = {"url": self._http, "job": None, "command": None}
+        self._starters: dict[str, Starter | None] = {"url": self._http, "job": None, "command": None, "mail": None}
 
     def add(self, kind: str, starter: Starter) -> None:
-        """For `job` and `command` targets, which call back into the engine and so are made after it."""
+        """For the kinds of target that only some servers have: `job`, `command` and `mail`."""
         self._starters[kind] = starter
 
     def start(self, call: Call, done: Callable[[Outcome], None]) -> Flight:
         if (starter := self._starters.get(call.target.kind, self._aws)) is None:
-            raise Invalid(f"target.{call.target.kind}", f"this server does not run {call.target.kind}s")
+            what = "send mail" if call.target.kind == "mail" else f"run {call.target.kind}s"
+            raise Invalid(f"target.{call.target.kind}", f"this server does not {what}")
         return starter.start(call, done)
 
     def warm(self, kind: str) -> None:

@@ -28,6 +28,12 @@ class Actor:
 
     # For the role agent.
     queues: tuple[str, ...] = ()
+    # A key's description, or the name or email in a token.
+    name: str | None = None
+
+    @property
+    def shown(self) -> str:
+        return shown_actor(self.id, self.name)
 
     def may(self, role: KeyRole) -> bool:
         if self.role == "agent":
@@ -41,6 +47,11 @@ class Actor:
     def at_home(self) -> "Actor":
         """For the platform's own business, which the audit log of a tenant that it is visiting must not show."""
         return self.acting_in(self.home or self.tenant)
+
+
+def shown_actor(identity: str, name: str | None) -> str:
+    """An actor within a sentence. Names are not unique, so the id stays beside the name."""
+    return f"{name} ({identity})" if name else identity
 
 
 def token_hash(token: str) -> str:
@@ -79,6 +90,31 @@ class ApiKey(Record):
     @property
     def format_version(self) -> int:
         return 2 if self.role == "agent" else 1
+
+
+def name_list(tenant: str) -> str:
+    return f"names#{tenant}"
+
+
+class ActorName(Record):
+    """The name of a key that has been revoked, or of a user as their token last gave it."""
+
+    actor: str
+    name: str
+    # It is erased with this tenant.
+    tenant: str
+
+    @staticmethod
+    def key_of(actor: str) -> Key:
+        return Key(f"actor#{actor}", ALONE)
+
+    @property
+    def key(self) -> Key:
+        return self.key_of(self.actor)
+
+    @property
+    def listing(self) -> Key:
+        return Key(name_list(self.tenant), self.actor)
 
 
 def audit_partition(tenant: str) -> str:

@@ -2,8 +2,12 @@
 
 from datetime import datetime
 from typing import Any, Literal
+from urllib.parse import urlencode
+
+from pydantic import Field
 
 from onbeat.model.record import Key, Record
+from onbeat.model.task import INTERNAL_PREFIX
 
 AlertKind = Literal[
     "scheduling_failures",
@@ -18,6 +22,9 @@ AlertKind = Literal[
     "data_loss",
     "no_agent",
     "webhook_disabled",
+    "webhook_failing",
+    "task_failing",
+    "test",  # The sample that tests a webhook. It is never stored.
 ]
 AlertState = Literal["open", "resolved"]
 # The flag sla-monitor holds these back.
@@ -31,7 +38,12 @@ _KINDS_SINCE_FORMAT_2: tuple[AlertKind, ...] = (
     "data_loss",
     "no_agent",
     "webhook_disabled",
+    "webhook_failing",
+    "task_failing",
+    "test",
 )
+# The subject of these is a task, whose labels they carry.
+TASK_KINDS: tuple[AlertKind, ...] = ("task_failing", "sla_breaches", "broken_task")
 
 
 def alert_partition(tenant: str) -> str:
@@ -53,6 +65,8 @@ class Alert(Record):
     resolved_at: datetime | None = None
     acknowledged_at: datetime | None = None
     acknowledged_by: str | None = None
+    # Those of its task when it fired, so that its end is routed as its start was. Since format 2.
+    labels: dict[str, str] = Field(default_factory=dict)
     expires_at: datetime | None = None
 
     @staticmethod
@@ -65,7 +79,11 @@ class Alert(Record):
 
     @property
     def format_version(self) -> int:
-        return 2 if self.kind in _KINDS_SINCE_FORMAT_2 else 1
+        return 2 if self.kind in _KINDS_SINCE_FORMAT_2 or self.labels else 1
+
+    @property
+    def task(self) -> str | None:
+        return self.subject if self.kind in TASK_KINDS and not self.subject.startswith(INTERNAL_PREFIX) else None
 
     @property
     def expiry(self) -> datetime | None:
@@ -77,8 +95,17 @@ class Alert(Record):
 
     def shown(self, public_url: str) -> dict[str, Any]:
         """As replies and events have it."""
-        runbook = f"{public_url}/runbooks/{self.kind}"
-        return self.model_dump(mode="json", exclude={"expires_at"}) | {"state": self.state, "runbook": runbook}
+        about = f"?{urlencode({'tenant': self.tenant, 'task': self.task})}" if self.task else ""
+        links = {
+            "runbook": f"{public_url}/runbooks/{self.kind}{about}",
+            "link": console_link(public_url, self.tenant, f"/tasks/{self.task}" if self.task else "/alerts"),
+        }
+        return self.model_dump(mode="json", exclude={"expires_at"}) | {"state": self.state, "task": self.task} | links
+
+
+def console_link(public_url: str, tenant: str, page: str, **query: str) -> str:
+    """Returns the address of a page of the console."""
+    return f"{public_url}/#{page}?{urlencode({**query, 'tenant': tenant})}"
 
 
 class OpenAlert(Record):

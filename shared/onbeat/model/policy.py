@@ -53,6 +53,16 @@ class Sla(Document):
     )
 
 
+_InARow = Annotated[StrictInt, Field(ge=1, le=1000)]
+
+
+class OnFailure(Document):
+    """Counts the runs in a row that failed or were missed."""
+
+    alert_after: _InARow | None = Field(None, description="After this many, the alert task_failing fires")
+    pause_after: _InARow | None = Field(None, description="After this many, the task is paused and that alert fires")
+
+
 class Policy(Document):
     timeout: Annotated[Duration, duration_between("100ms", "30d")] = _packaged(
         _DEFAULTS["timeout"], "The time limit for each attempt"
@@ -76,6 +86,7 @@ class Policy(Document):
         "How long a run may wait for a pool or an earlier run before it is missed. 0s skips it at once",
     )
     sla: Sla = Field(Sla(), description="Deadlines, or the name of an SLA class")
+    on_failure: OnFailure | None = Field(None, description="What follows from failures in a row", exclude_if=is_none)
 
 
 PACKAGED_SLA_CLASSES = TypeAdapter(dict[str, Sla]).validate_python(PACKAGED["sla_classes"])

@@ -19,6 +19,7 @@ Kind = Literal[
     "throttle",  # A start uses a unit for a time, however long its run lasts.
     "pause",  # A gate: it has no units while the task is paused, and any number otherwise.
     "flag",  # A gate likewise.
+    "maintenance",  # A gate likewise, for one window.
     "agent",  # A queue of commands. It has no units: only an agent that asks takes a run out of it.
 ]
 
@@ -41,8 +42,8 @@ class PoolName(NamedTuple):
 
     @property
     def is_gate(self) -> bool:
-        """Whether it is a pause or a flag. Time spent at a gate does not count towards `max_wait`."""
-        return self.kind in ("pause", "flag")
+        """Whether it is a pause, a flag or a maintenance window. Time at a gate does not count for `max_wait`."""
+        return self.kind in ("pause", "flag", "maintenance")
 
     @property
     def is_lock(self) -> bool:
@@ -140,7 +141,7 @@ class Pool(Record):
 
     @property
     def format_version(self) -> int:
-        return 2 if self.keyed else 1
+        return 2 if self.keyed or self.kind == "maintenance" else 1
 
     @property
     def is_keyed(self) -> bool:
@@ -239,6 +240,8 @@ class Throttle(Pool):
         if (index := next((n for n, (at, _) in enumerate(recent) if at >= earliest), None)) is not None:
             at, count = recent[index]
             recent[index : index + 1] = [(at, count - 1)] * (count > 1)
+            # A faster clock may have counted it later already.
+            to = max(to, EPOCH + at * _MILLISECOND)
         return self.but(recent=tuple(recent)).started(to)
 
     def _counting(self, now: datetime) -> list[tuple[int, int]]:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field, computed_field
 
+from onbeat.model.document import is_none
 from onbeat.model.time import Duration
 
 
@@ -22,10 +23,13 @@ class Met(BaseModel):
     on_time_rate: bool | None
     success_rate: bool | None
     lateness_p95: bool | None
+    finish_rate: bool | None = Field(
+        None, description="Its target is that of on_time_rate. Left out unless a run overran", exclude_if=is_none
+    )
 
 
 class Lateness(BaseModel):
-    """Seconds from fire_at to the first attempt, of the runs that started."""
+    """Seconds from fire_at to the first attempt, of the runs that started. Percentiles are within 2.5%."""
 
     p50: float | None
     p95: float | None
@@ -44,8 +48,10 @@ class Figures(BaseModel):
     cancelled: int = 0
     in_progress: int = 0
     breaches: int = Field(0, description="Of start and finish deadlines")
+    overran: int = Field(0, description="Passed their finish deadline")
     on_time_rate: float | None = Field(description="on_time / (on_time + late + missed)")
     success_rate: float | None = Field(description="succeeded / (succeeded + failed)")
+    finish_rate: float | None = Field(description="1 - overran / runs")
     lateness: Lateness
 
     @computed_field  # type: ignore[prop-decorator]
@@ -56,6 +62,7 @@ class Figures(BaseModel):
             on_time_rate=None if on_time is None else on_time >= TARGETS.on_time_rate,
             success_rate=None if success is None else success >= TARGETS.success_rate,
             lateness_p95=None if p95 is None else p95 < TARGETS.lateness_p95,
+            finish_rate=(self.finish_rate or 0) >= TARGETS.on_time_rate if self.overran else None,
         )
 
 
@@ -72,7 +79,8 @@ class SlaReport(BaseModel):
     until: datetime
     targets: Targets = TARGETS
     partial: bool = Field(description="Whether runs of the period were left out. The notes say which")
-    covered_since: datetime = Field(description="Later than since if the report is partial")
+    covered_since: datetime = Field(description="Later than since if older runs were left out")
+    covered_until: datetime = Field(description="Earlier than until if the latest runs were left out")
     notes: list[str]
     totals: Figures
     task_count: int = Field(description="How many tasks had runs, listed or not")

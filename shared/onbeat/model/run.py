@@ -333,7 +333,7 @@ class Run(Record):
     @property
     def format_version(self) -> int:
         newer = (self.lease and self.lease.is_newer) or (
-            self.wait and (self.wait.counted or self.wait.blocker.kind == "agent")
+            self.wait and (self.wait.counted or self.wait.blocker.kind in ("agent", "maintenance"))
         )
         return 2 if newer or self.triggered_by == "delayed" or _SINCE_FORMAT_2(self.__dict__) != _NOTHING_NEW else 1
 

@@ -340,6 +340,13 @@ class AgentTarget(Command):
     agent: Name = Field(description="The queue")
 
 
+class MailTarget(BaseTarget):
+    """Sends a payload's `subject` and `text`. Only a webhook's delivery has one, so it is not among `KINDS`."""
+
+    kind = "mail"
+    to: tuple[str, ...]
+
+
 _TYPES = (
     UrlTarget,
     LambdaTarget,

@@ -37,7 +37,7 @@ DELIVERY_POLICY: dict[str, Any] = {
     "timeout": "15s",
 }
 PLAN_QUEUE = "plan"
-_FIELDS_SINCE_FORMAT_2 = frozenset(("key", "max_queued", "throttle", "delete_when_finished"))
+_FIELDS_SINCE_FORMAT_2 = frozenset(("key", "max_queued", "throttle", "delete_when_finished", "on_failure"))
 
 
 def _small(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -219,7 +219,9 @@ class StoredTask(Record):
         joins = isinstance(trigger.get("after"), list) or (given & {"event", "after"} and given & {"cron", "timezone"})
         mutex = self.document.get("mutex")
         keyed = isinstance(mutex, list) and any(KEY_MARK in str(name) for name in mutex)
-        newer = self.document.keys() & _FIELDS_SINCE_FORMAT_2 or given & {"delay", "cancel_on", "local_time"}
+        newer: object = self.document.keys() & _FIELDS_SINCE_FORMAT_2 or given & {"delay", "cancel_on", "local_time"}
+        # Such a webhook has params, which say where its events go.
+        newer = newer or (self.name.startswith(WEBHOOK_PREFIX) and self.document.get("params"))
         return 2 if joins or keyed or newer or "finish_by" in sla or _is_newer(target) else 1
 
     @cached_property

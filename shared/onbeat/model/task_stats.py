@@ -20,6 +20,12 @@ class TaskStats(Record):
     # The positions of the latest of those breaches, and of the last run that met its deadlines.
     breached: tuple[str, ...] = ()
     met: str = ""
+    # The same for runs that failed or were missed, and for the last that succeeded.
+    failures_in_a_row: int = 0
+    failed: tuple[str, ...] = ()
+    succeeded: str = ""
+    # How many of those failures came before the task was last resumed, and so do not count towards another pause.
+    failures_paused_for: int = 0
     # Set when the task is deleted.
     expires_at: datetime | None = None
 

@@ -1,11 +1,13 @@
 """Tenants, their limits, and the platform's flags."""
 
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field, JsonValue, StrictInt
 
 from onbeat.model.document import Document
+from onbeat.model.maintenance import Window
 from onbeat.model.names import Name
 from onbeat.model.policy import PACKAGED
 from onbeat.model.record import ALONE, Key, Record
@@ -58,6 +60,8 @@ class Tenant(Record):
     created_at: datetime
     # Set at deletion. The row stays until all that the tenant stored is gone, so that its name cannot be taken sooner.
     deleted_at: datetime | None = None
+    # Every claim needs them, and reads this record anyway. Since format 2.
+    maintenance: tuple[Window, ...] = Field((), exclude_if=not_)
 
     @staticmethod
     def key_of(name: str) -> Key:
@@ -69,7 +73,8 @@ class Tenant(Record):
 
     @property
     def format_version(self) -> int:
-        return 1 if self.limits.max_delayed_runs == _UNSTORED_MAX_DELAYED_RUNS else 2
+        newer = self.maintenance or "on_failure" in self.limits.defaults
+        return 2 if newer or self.limits.max_delayed_runs != _UNSTORED_MAX_DELAYED_RUNS else 1
 
     def encode(self) -> str:
         unknown = {"limits": {"max_delayed_runs"}} if self.format_version == 1 else None

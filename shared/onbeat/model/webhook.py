@@ -2,13 +2,15 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, JsonValue, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from onbeat.model.document import Document
+from onbeat.model.errors import Invalid
+from onbeat.model.mail import SCHEME, is_mailto, recipients_of
 from onbeat.model.record import ALONE, Key, Record
-from onbeat.model.request import Url
+from onbeat.model.request import SecretRef, Url
 from onbeat.model.task import WEBHOOK_PREFIX
 
 MAX_WEBHOOKS = 20
@@ -18,8 +20,12 @@ MAX_STARS = 5
 TASK_PREFIX = WEBHOOK_PREFIX
 # The label of a webhook's task that says how its events are sent.
 FORMAT_LABEL = "format"
+PAGERDUTY_URL = "https://events.pagerduty.com/v2/enqueue"
+# A task's target cannot be an address, so the task of a mail's webhook has this URL, and the addresses in its params.
+MAIL_URL = "https://mail.invalid/"
+USUAL_EVENTS = ("alert.*", "task.sla.breached", "task.execution.failed", "task.conflict.forecast")
 
-Format = Literal["json", "slack"]
+Format = Literal["json", "slack", "pagerduty", "mail"]
 
 
 def _checked_glob(glob: str) -> str:
@@ -33,15 +39,43 @@ def _checked_glob(glob: str) -> str:
 Glob = Annotated[str, Field(max_length=128), AfterValidator(_checked_glob)]
 
 
+def _destination(url: str, check_as_url: ValidatorFunctionWrapHandler) -> str:
+    return SCHEME + ",".join(recipients_of(url)) if isinstance(url, str) and is_mailto(url) else str(check_as_url(url))
+
+
 class NewWebhook(Document):
-    url: Url
-    events: tuple[Glob, ...] = Field(
-        ("alert.*", "task.sla.breached", "task.execution.failed", "task.conflict.forecast"),
-        min_length=1,
-        max_length=MAX_GLOBS,
-        description="Globs for the detail-types of the events to send. Only * is special",
+    url: Annotated[Url, WrapValidator(_destination)] | None = Field(
+        None, description="An http, https or mailto URL. For pagerduty, the default is PagerDuty's own"
     )
-    format: Format = "json"
+    events: Annotated[tuple[Glob, ...], Field(min_length=1, max_length=MAX_GLOBS)] = Field(
+        USUAL_EVENTS, description="Globs for the detail-types of the events to send. Only * is special"
+    )
+    match: dict[str, JsonValue] | None = Field(None, description="An event pattern that the events must match as well")
+    format: Format = Field("json", description="A mailto URL has the format mail")
+    routing_key: SecretRef | None = Field(None, description="For pagerduty, the secret that holds the integration key")
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        paging, mailing = self.format == "pagerduty", self.url is not None and is_mailto(self.url)
+        if self.url is None and not paging:
+            raise Invalid("url", "is required")
+        if "format" in self.model_fields_set and mailing != (self.format == "mail") and self.format != "json":
+            raise Invalid(
+                "format", f"cannot be {self.format} for a mailto URL" if mailing else "mail needs a mailto URL"
+            )
+        if paging != (self.routing_key is not None):
+            raise Invalid(
+                "routing_key", "is required for pagerduty, as {secret: NAME}" if paging else "is only for pagerduty"
+            )
+        return self
+
+    @property
+    def destination(self) -> str:
+        return self.url or PAGERDUTY_URL
+
+    @property
+    def sent_as(self) -> Format:
+        return "mail" if is_mailto(self.destination) else self.format
 
 
 class Webhook(Document):
@@ -54,6 +88,9 @@ class Webhook(Document):
     created_by: str
     # When its receiver answered 410. Nothing has been sent since. Since format 2.
     disabled_at: datetime | None = None
+    # These two and the formats pagerduty and mail are since format 2.
+    match: dict[str, JsonValue] | None = None
+    routing_key: SecretRef | None = None
 
     @property
     def task(self) -> str:
@@ -78,7 +115,11 @@ class Webhooks(Record):
 
     @property
     def format_version(self) -> int:
-        return 2 if any(hook.disabled_at for hook in self.hooks) else 1
+        return (
+            2
+            if any(hook.disabled_at or hook.match or hook.format in ("pagerduty", "mail") for hook in self.hooks)
+            else 1
+        )
 
 
 def secret_name(task: str) -> str:

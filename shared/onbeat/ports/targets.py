@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from pydantic import JsonValue
 
-from onbeat.model.target import Target
+from onbeat.model.target import MailTarget, Target
 
 # What is kept of a target's reply.
 MAX_REPLY_BYTES = 16_384
@@ -36,7 +36,7 @@ class Call:
     task: str
     run_id: str
     attempt: int
-    target: Target
+    target: Target | MailTarget
     # The envelope, or the target's `input` filled in from it.
     payload: JsonValue = field(repr=False)
     # The same for every attempt of one generation of a run. At most 56 of [A-Za-z0-9-].

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from typing import NamedTuple
 
+from onbeat.model.json import clip
 from onbeat.model.time import format_duration
 
 WINDOW = timedelta(minutes=5)
@@ -10,6 +11,7 @@ BREACHES_IN_A_ROW = 3
 BACKLOG_FIRES, BACKLOG_RESOLVES = timedelta(seconds=300), timedelta(seconds=150)
 # Counting the dead letters stops here.
 MAX_DEAD_LETTERS = 1000
+MAX_ERROR_BYTES = 300
 
 
 class Share(NamedTuple):
@@ -49,13 +51,21 @@ def backlog(runs: int, age: timedelta, oldest: str | None) -> Finding:
 
 
 def dead_letters(runs: int) -> Finding:
+    if not runs:
+        return Finding(False, True, "No run is on the dead-letter list any more")
     message = f"{'At least ' if runs >= MAX_DEAD_LETTERS else ''}{_runs(runs)} on the dead-letter list"
-    return Finding(runs > 0, runs == 0, message)
+    return Finding(True, False, message)
 
 
 def sla_breaches(task: str, in_a_row: int) -> Finding:
     message = f"Task {task} has breached its SLA {in_a_row} times in a row"
     return Finding(in_a_row >= BREACHES_IN_A_ROW, in_a_row == 0, message)
+
+
+def task_failing(task: str, in_a_row: int, error: str | None, *, paused: bool) -> str:
+    times = "once" if in_a_row == 1 else f"{in_a_row} times in a row"
+    message = f"Task {task} has failed or been missed {times}{', and is paused' if paused else ''}"
+    return f"{message}: {clip(error, MAX_ERROR_BYTES)}" if error else message
 
 
 def _runs(count: int) -> str:

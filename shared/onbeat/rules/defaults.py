@@ -55,7 +55,7 @@ def check_defaults(defaults: Mapping[str, Any], sla_classes: Mapping[str, Sla]) 
 
 def _laid_over(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     merged = defaults | own
-    for name in ("retry", "sla"):
+    for name in ("retry", "sla", "on_failure"):
         if isinstance(own.get(name), dict) and isinstance(defaults.get(name), dict):
             merged[name] = defaults[name] | own[name]
     return merged

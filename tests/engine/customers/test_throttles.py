@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from onbeat.model.pool import Throttle
 from tests.engine import acts
 from tests.engine.customers.shop import ask, fields_at_fault, started
 from tests.support.faults import run_becoming, writing
@@ -138,3 +139,8 @@ def test_an_apply_with_a_bad_task_sets_none_of_its_throttles(world):
     assert (bad.status, world.request("GET", "/throttles/partner").status) == (422, 404)
     assert world.request("POST", "/tasks/apply", {"tasks": [task], "throttles": throttles}).status == 200
     assert acts.stored_task(world, "call").spec.throttle == "partner"
+
+
+def test_a_slow_clock_never_moves_a_start_earlier():
+    throttle = Throttle(tenant="t", name="throttle:a", per=timedelta(seconds=4)).started(acts.at("10s"))
+    assert throttle.postponed(acts.at("5s"), acts.at("6s")) == throttle

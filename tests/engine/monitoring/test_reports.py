@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from onbeat.cli.commands.report import write_csv
+from onbeat.engine.monitoring.rollups.counting import roll_up
 from onbeat.model.time import format_instant
 from tests.engine.monitoring.watched import ONCE
 from tests.support.world import FAIL, START, SUCCEED
@@ -114,6 +115,15 @@ def test_a_report_that_reaches_its_limit_says_how_far_it_got(world, monkeypatch,
     assert found["notes"][0].startswith("This report is partial")
 
 
+def test_a_task_that_always_overruns_is_among_the_worst(world):
+    world.register("a-fine", trigger={"every": "1m"})
+    world.register("slow", trigger={"every": "1m"}, sla={"finish_within": "5s"})
+    world.targets.behave("slow", takes="20s")
+    world.run_for("3m30s")
+    (worst,) = report(world, limit=1)["tasks"]
+    assert (worst["task"], worst["overran"], worst["finish_rate"], worst["met"]["finish_rate"]) == ("slow", 3, 0, False)
+
+
 def test_a_report_holds_no_other_tenants_runs(world, watched):
     world.tenant("other")
     world.register("ours")
@@ -124,6 +134,9 @@ def test_a_report_holds_no_other_tenants_runs(world, watched):
 def test_the_widest_period_is_answered_with_a_word_on_retention(world):
     found = report(world, since="1970-01-01T00:00:00Z", until="2200-01-01T00:00:00Z")
     assert found["notes"] == ["Runs are kept for 30d, so older ones may be gone."]
+    roll_up(world.engine)
+    found = report(world, since="1970-01-01T00:00:00Z", until="2200-01-01T00:00:00Z")
+    assert found["notes"] == ["Figures are kept for 400d, so older ones are gone."]
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_a_dead_webhook_has_few_calls_in_the_air_and_delays_no_other(world, watc
     assert world.states(dead["task"]) == ["succeeded"] * 40
 
 
-def test_failed_and_queued_deliveries_raise_no_alert_and_count_in_no_rate(world, watched):
+def test_failed_and_queued_deliveries_raise_only_their_webhooks_alert_and_count_in_no_rate(world, watched):
     refusing, hanging = watched.webhook(events=["*"]), watched.webhook(events=["*"])
     world.targets.behave(refusing["task"], Outcome("failed", error="a private address", retryable=False))
     world.targets.behave(hanging["task"], HANG)
@@ -73,10 +73,10 @@ def test_failed_and_queued_deliveries_raise_no_alert_and_count_in_no_rate(world,
     assert "waiting" in world.states(hanging["task"])
     assert world.request("DELETE", f"/webhooks/{refusing['id']}").status == 204
     watched.run_for("7m")
-    assert world.states(refusing["task"]) == ["failed"] * 21
+    assert world.states(refusing["task"]) == ["failed"] * 22
     assert "retrying" in world.states(hanging["task"])
-    assert world.request("GET", "/alerts").json["items"] == []
-    assert {event.detail["task"] for event in world.events} == {"good"}
+    assert {alert["kind"] for alert in world.request("GET", "/alerts").json["items"]} == {"webhook_failing"}
+    assert {event.detail["task"] for event in world.events} == {"good", None}
     assert world.request("GET", "/reports/sla").json["totals"]["runs"] == 7
 
 
@@ -161,7 +161,7 @@ def test_a_url_that_is_no_longer_allowed_is_not_called(world, watched):
     hook = watched.webhook(url="http://127.0.0.1:9/in")
     world.tenant("default", allowed_targets=())
     watched.trigger("bad")
-    assert (watched.sent(hook), world.states(hook["task"])) == ([], ["failed"])
+    assert (watched.sent(hook), set(world.states(hook["task"]))) == ([], {"failed"})
 
 
 def test_the_limit_is_stated(world, watched):

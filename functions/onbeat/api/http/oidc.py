@@ -16,9 +16,11 @@ from pydantic import AfterValidator, Field
 
 from onbeat.adapters.http.plain import client_for, is_loopback
 from onbeat.api.http.auth import SignIn
+from onbeat.engine.core.actors import USER_PREFIX
 from onbeat.model.access import ROLES, Actor
 from onbeat.model.document import Document
 from onbeat.model.errors import Forbidden, Unauthenticated, Unavailable
+from onbeat.model.json import clip
 from onbeat.model.names import TENANT_PATTERN
 
 # With a symmetric algorithm, the provider's public key would do for signing.
@@ -33,6 +35,8 @@ REFETCH_SECONDS = 10
 FRESH_SECONDS = 600
 USABLE_SECONDS = 86_400
 
+NAME_CLAIMS = ("name", "email", "preferred_username", "cognito:username", "username")
+MAX_NAME_BYTES = 200
 _GROUP = re.compile(f"onbeat:({TENANT_PATTERN}):({'|'.join(ROLES)})")
 _SUBJECT = re.compile(r"[ -~]{1,255}")
 
@@ -88,7 +92,14 @@ class OidcVerifier:
         ranked = sorted((group[1], ROLES.index(group[2])) for group in named if group)
         if not ranked:
             raise Forbidden(f"The token's {self._settings.groups_claim} has no group named onbeat:<tenant>:<role>")
-        return [Actor(f"user:{claims['sub']}", ROLES[rank], tenant) for tenant, rank in dict(ranked).items()]
+        names = (
+            clip(text.strip(), MAX_NAME_BYTES) for claim in NAME_CLAIMS if isinstance(text := claims.get(claim), str)
+        )
+        identity, name = (
+            USER_PREFIX + claims["sub"],
+            next((each for each in names if each and each.isprintable()), None),
+        )
+        return [Actor(identity, ROLES[rank], tenant, name=name) for tenant, rank in dict(ranked).items()]
 
     def sign_in(self) -> SignIn:
         settings, provider = self._settings, self._known(lambda _: True)

@@ -7,8 +7,9 @@ from pydantic import BaseModel, Field, model_validator
 
 from onbeat.api.http.auth import visit
 from onbeat.api.http.routing import Items, Paging, Request, Routes, items_of
+from onbeat.engine.core import actors
 from onbeat.engine.tenants import api_keys
-from onbeat.model.access import KeyRole
+from onbeat.model.access import ApiKey, KeyRole
 from onbeat.model.agent import Queues
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid
@@ -39,6 +40,7 @@ class KeyView(BaseModel, from_attributes=True):
     description: str | None
     created_at: datetime
     created_by: str
+    created_by_name: str | None = None
 
 
 class IssuedKey(KeyView):
@@ -50,7 +52,7 @@ def issue_key(request: Request, name: TenantName, body: Issuing) -> IssuedKey:
     """Issue a key. Its role cannot be higher than your own."""
     actor, queues = visit(request.engine, request.actor, name), tuple(dict.fromkeys(body.queues or ()))
     key, token = api_keys.issue_key(request.engine, actor, body.role, body.description, queues)
-    return IssuedKey(**dict(KeyView.model_validate(key)), key=token)
+    return IssuedKey(**dict(_views(request, [key])[0]), key=token)
 
 
 @routes.add("GET", "/tenants/{name}/keys", "admin")
@@ -59,10 +61,15 @@ def list_keys(request: Request, name: TenantName, query: Paging) -> Items[KeyVie
     page = api_keys.list_keys(
         request.engine, visit(request.engine, request.actor, name).tenant, query.limit, query.cursor
     )
-    return items_of(page, [KeyView.model_validate(key) for key in page.items])
+    return items_of(page, _views(request, page.items))
 
 
 @routes.add("DELETE", "/tenants/{name}/keys/{id}", "admin", 204)
 def revoke_key(request: Request, name: TenantName, id: Name) -> None:
     """Revoke a key. It stops working at once."""
     api_keys.revoke_key(request.engine, visit(request.engine, request.actor, name), id)
+
+
+def _views(request: Request, keys: list[ApiKey]) -> list[KeyView]:
+    names = actors.names_of(request.engine, (key.created_by for key in keys))
+    return [KeyView(**dict(key), created_by_name=names.get(key.created_by)) for key in keys]

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from onbeat.api.http.routing import Request, Routes
-from onbeat.engine.monitoring.reports import sla_report
+from onbeat.engine.monitoring.reports import ReportRequest, sla_report
 from onbeat.model.document import Document
 from onbeat.model.names import Name
 from onbeat.model.report import SlaReport
@@ -29,12 +29,5 @@ class ReportQuery(Document):
 @routes.add("GET", "/reports/sla", "viewer")
 def get_sla_report(request: Request, query: ReportQuery) -> SlaReport:
     """On-time and success rates and lateness: in all, by task and over time."""
-    return sla_report(
-        request.engine,
-        request.tenant,
-        since=query.since,
-        until=query.until,
-        task=query.task,
-        bucket=query.bucket,
-        most_tasks=query.limit,
-    )
+    asked = ReportRequest(query.since, query.until, query.task, query.bucket, query.limit)
+    return sla_report(request.engine, request.tenant, asked)

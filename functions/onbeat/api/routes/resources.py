@@ -8,8 +8,11 @@ from onbeat.api.routes import (
     delayed,
     events,
     forecast,
+    history,
     jobs,
     keys,
+    maintenance,
+    overview,
     pipelines,
     pools,
     reports,
@@ -25,7 +28,7 @@ from onbeat.api.routes import (
 from onbeat.console import files as console
 
 _SCHEDULING = (tasks, delayed, runs, stream, jobs, callbacks, events, pools, throttles, pipelines, agents)
-_WATCHING = (forecast, reports, alerts, webhooks, audit)
+_WATCHING = (overview, history, forecast, maintenance, reports, alerts, webhooks, audit)
 _PLATFORM = (tenants, keys, secrets, service, console)
 
 ROUTES = [route for resource in (*_SCHEDULING, *_WATCHING, *_PLATFORM) for route in resource.routes]

@@ -1,7 +1,7 @@
 """Routes for runs."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, StrictBool, StrictInt
 
@@ -11,7 +11,7 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import transact
 from onbeat.engine.operations import bulk, run_commands
 from onbeat.engine.pipelines.instants import followers_of
-from onbeat.engine.runs import queries, run_logs
+from onbeat.engine.runs import queries, run_logs, run_times
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid
 from onbeat.model.logs import LogLine
@@ -33,6 +33,9 @@ class Which(Document):
 
 
 class RunQuery(Which, Paging):
+    by: Literal["slot", "started", "finished"] = Field(
+        "slot", description="The time that orders the list, and that since and until mean. A run without it is left out"
+    )
     key: KeyValue | None = Field(None, description="Only the runs that have this key")
     dismissed: bool = Field(False, description="List the failed runs that were taken off the dead-letter list")
 
@@ -45,7 +48,10 @@ def list_runs(request: Request, query: RunQuery) -> Items[RunView]:
     """
     states = (query.state,) if query.state else None
     wanted = queries.RunFilter(query.task, states, query.since, query.until, query.dismissed, key=query.key)
-    page = queries.list_runs(request.engine, request.tenant, wanted, query.limit, query.cursor)
+    if query.by == "slot":
+        page = queries.list_runs(request.engine, request.tenant, wanted, query.limit, query.cursor)
+    else:
+        page = run_times.list_runs(request.engine, request.tenant, wanted, query.by, query.limit, query.cursor)
     return items_of(page, forecast_views(request.engine, page.items))
 
 

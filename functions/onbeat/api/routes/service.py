@@ -10,6 +10,7 @@ from onbeat.api.http.routing import Request, Routes
 from onbeat.engine.core.log import log
 from onbeat.engine.tenants.tenants import read_flags
 from onbeat.model.access import Role
+from onbeat.model.document import is_none
 from onbeat.model.errors import OnbeatError, Unavailable
 
 routes = Routes()
@@ -44,6 +45,9 @@ def ready(request: Request) -> Status:
 
 class Identity(BaseModel):
     id: str
+    name: str | None = Field(
+        None, description="The key's description, or the token's name or email", exclude_if=is_none
+    )
     tenant: str
     role: Role
     tenants: list[str] = Field(
@@ -54,4 +58,5 @@ class Identity(BaseModel):
 @routes.add("GET", "/whoami", "viewer")
 def whoami(request: Request) -> Identity:
     """Get the credential's id and role, and the tenant that it is acting in."""
-    return Identity(id=request.actor.id, tenant=request.tenant, role=request.actor.role, tenants=request.own_tenants)
+    actor = request.actor
+    return Identity(id=actor.id, name=actor.name, tenant=actor.tenant, role=actor.role, tenants=request.own_tenants)

@@ -45,11 +45,11 @@ def register_task(request: Request) -> Answer[TaskView]:
 
     Sending the same document again changes nothing. With `If-Match`, the task is replaced only at that revision.
     """
-    engine, revision = request.engine, _if_match(request)
+    engine, revision = request.engine, if_match(request)
     proposals = raise_first(validation.review_each(engine, request.tenant, [request.json]))
     (done,) = raise_first(register.register_each(engine, request.actor, proposals, if_revision=revision))
     warnings = done.warnings + on_register.foresee(engine, request.tenant, proposals).of(done.task.name)
-    return _shown(request, done.task, warnings, 201 if done.change == "create" else 200)
+    return shown_task(request, done.task, warnings, 201 if done.change == "create" else 200)
 
 
 class Apply(Document):
@@ -209,7 +209,7 @@ def list_tasks(request: Request, query: TaskQuery) -> Items[TaskView]:
 @routes.add("GET", "/tasks/{id}", "viewer")
 def get_task(request: Request, id: Name) -> Answer[TaskView]:
     """Get a task. Its `ETag` is its revision."""
-    return _shown(request, task_queries.require_task(Reader(request.engine.store), request.tenant, id))
+    return shown_task(request, task_queries.require_task(Reader(request.engine.store), request.tenant, id))
 
 
 class TaskFollowers(BaseModel):
@@ -227,7 +227,7 @@ def get_task_followers(request: Request, id: Name) -> TaskFollowers:
 def delete_task(request: Request, id: Name) -> Answer[None]:
     """Delete a task. Its history stays. The header `Onbeat-Warning` says which tasks that run after it will stop."""
     warnings = _followers_stop(request, [id], "unless it is registered again")
-    raise_first(register.delete_each(request.engine, request.actor, [id], if_revision=_if_match(request)))
+    raise_first(register.delete_each(request.engine, request.actor, [id], if_revision=if_match(request)))
     return Answer(None, headers={"Onbeat-Warning": warnings[0]} if warnings else {})
 
 
@@ -252,7 +252,7 @@ class Pausing(Resuming):
 def pause_task(request: Request, id: Name, body: Pausing) -> Answer[TaskView]:
     """Pause a task."""
     (task,) = raise_first(pauses.pause_each(request.engine, request.actor, [id], body.reason, body.until))
-    return _shown(request, task, _followers_stop(request, [id], "during the pause"))
+    return shown_task(request, task, _followers_stop(request, [id], "during the pause"))
 
 
 @routes.add("PUT", "/internal/tasks/{id}/resume", "operator")
@@ -260,7 +260,7 @@ def pause_task(request: Request, id: Name, body: Pausing) -> Answer[TaskView]:
 def resume_task(request: Request, id: Name, body: Resuming) -> Answer[TaskView]:
     """Resume a task. Its schedule counts from now."""
     (task,) = raise_first(pauses.resume_each(request.engine, request.actor, [id], body.reason))
-    return _shown(request, task)
+    return shown_task(request, task)
 
 
 class Selection(Document):
@@ -370,14 +370,14 @@ def backfill_task(request: Request, id: Name, body: Backfill) -> Backfilled:
     return Backfilled(slots=done.slots, runs=done.run_ids)
 
 
-def _shown(
+def shown_task(
     request: Request, task: StoredTask, warnings: list[str] | None = None, status: int = 200
 ) -> Answer[TaskView]:
     headers = {"ETag": f'"{task.revision}"'} | ({"Location": f"/tasks/{task.name}"} if status == 201 else {})
     return Answer(task_views(request.engine, [task], warnings or ())[0], status, headers)
 
 
-def _if_match(request: Request) -> int | None:
+def if_match(request: Request) -> int | None:
     if (header := request.header("if-match")) is None:
         return None
     if header.strip() == "*":

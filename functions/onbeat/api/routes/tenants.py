@@ -109,14 +109,18 @@ def set_flag(request: Request, name: Name, body: Switch) -> FlagView:
 
 
 def _view(engine: Engine, tenant: Tenant) -> TenantView:
-    reader = Reader(engine.store)
-    count = reader.get(TaskCount, TaskCount.key_of(tenant.name))
-    health = Health(
-        tasks=count.tasks if count else 0,
-        delayed_runs=unstarted.total(reader, tenant.name),
-        waiting=queries.count_runs(engine, tenant.name, "waiting", MAX_COUNTED),
-        retrying=queries.count_runs(engine, tenant.name, "retrying", MAX_COUNTED),
-        dead_letters=queries.count_runs(engine, tenant.name, "failed", MAX_COUNTED),
-        open_alerts=len(reader.keys(open_alert_partition(tenant.name), limit=MAX_COUNTED)),
-    )
+    health = health_of(engine, tenant.name)
     return TenantView(**dict(tenant.limits), name=tenant.name, created_at=tenant.created_at, health=health)
+
+
+def health_of(engine: Engine, tenant: str) -> Health:
+    reader = Reader(engine.store)
+    count = reader.get(TaskCount, TaskCount.key_of(tenant))
+    return Health(
+        tasks=count.tasks if count else 0,
+        delayed_runs=unstarted.total(reader, tenant),
+        waiting=queries.count_runs(engine, tenant, "waiting", MAX_COUNTED),
+        retrying=queries.count_runs(engine, tenant, "retrying", MAX_COUNTED),
+        dead_letters=queries.count_runs(engine, tenant, "failed", MAX_COUNTED),
+        open_alerts=len(reader.keys(open_alert_partition(tenant), limit=MAX_COUNTED)),
+    )

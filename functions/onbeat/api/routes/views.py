@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, GetPydanticSchema, JsonValue
 from pydantic_core import core_schema
 
-from onbeat.engine.core import task_queries
+from onbeat.engine.core import actors, task_queries
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.forecast.linked import expected_finishes
 from onbeat.engine.runs import queries
+from onbeat.model.document import is_none
 from onbeat.model.errors import OnbeatError
 from onbeat.model.run import Breach, Cause, Ending, Generation, Progress, Run, State, TriggeredBy
 from onbeat.model.task import Pause, StoredTask, Task
@@ -109,6 +110,10 @@ def run_view(engine: Engine, run: Run) -> RunView:
     return run_views(engine, [run])[0]
 
 
+class PauseView(Pause):
+    by_name: str | None = Field(None, exclude_if=is_none)
+
+
 class TaskStatus(BaseModel):
     id: str
     tenant: str
@@ -116,7 +121,7 @@ class TaskStatus(BaseModel):
     created_at: datetime
     updated_at: datetime
     state: Literal["active", "paused"]
-    pause: Pause | None
+    pause: PauseView | None
     schedule: str = Field(description="The trigger, in English")
     next_run_at: datetime | None
     finished: bool = Field(description="Whether its schedule has no slot left")
@@ -160,10 +165,13 @@ def _parents_succeed(trigger: Trigger) -> str:
 def task_views(engine: Engine, stored: Sequence[StoredTask], warnings: Sequence[str] = ()) -> list[TaskView]:
     now, last = engine.clock.now(), task_queries.last_runs(engine, stored)
     last_views = dict(zip(last, run_views(engine, list(last.values())), strict=True))
-    return [_task_view(task, now, last_views.get(task.name), list(warnings)) for task in stored]
+    names = actors.names_of(engine, (task.pause.by for task in stored if task.pause and task.paused(now)))
+    return [_task_view(task, now, last_views.get(task.name), list(warnings), names) for task in stored]
 
 
-def _task_view(task: StoredTask, now: datetime, last_run: RunView | None, warnings: list[str]) -> TaskView:
+def _task_view(
+    task: StoredTask, now: datetime, last_run: RunView | None, warnings: list[str], names: Mapping[str | None, str]
+) -> TaskView:
     try:
         schedule, upcoming = describe(task), next(Timetable(task).upcoming(now), None)
     except OnbeatError as error:
@@ -176,7 +184,7 @@ def _task_view(task: StoredTask, now: datetime, last_run: RunView | None, warnin
         created_at=task.created_at,
         updated_at=task.updated_at,
         state="paused" if paused else "active",
-        pause=task.pause if paused else None,
+        pause=PauseView(**dict(task.pause), by_name=names.get(task.pause.by)) if task.pause and paused else None,
         schedule=schedule,
         next_run_at=upcoming.fire_at if upcoming else None,
         finished=upcoming is None and task_queries.is_finished(task, now),

@@ -26,7 +26,9 @@ def list_alerts(
 ) -> None:
     """List alerts, newest first."""
     query = {"state": None if state == "all" else state, "kind": kind}
-    alerts = list(connect(tenant).items("/alerts", query, limit))
+    found = list(connect(tenant).items("/alerts", query, limit and limit + 1))
+    alerts = found[: limit or None]
+    output.note_more(len(alerts), len(found))
     if as_json:
         output.print_json(alerts)
         return
@@ -47,7 +49,8 @@ def acknowledge(
     if as_json:
         output.print_json(alert)
     else:
-        output.say(f"The {alert['kind']} alert of {alert['subject']} is acknowledged by {alert['acknowledged_by']}.")
+        by = output.actor(alert, "acknowledged_by")
+        output.say(f"The {alert['kind']} alert of {alert['subject']} is acknowledged by {by}.")
 
 
 def _standing(alert: dict[str, Any]) -> str:

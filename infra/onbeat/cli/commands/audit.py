@@ -30,6 +30,9 @@ def audit(
     if as_json:
         output.print_json(shown)
     else:
-        rows = ((output.when(e["at"]), e["actor"], e["action"], e["subject"], e["detail"] or None) for e in shown)
+        rows = (
+            (output.when(e["at"]), output.actor(e, "actor"), e["action"], e["subject"], e["detail"] or None)
+            for e in shown
+        )
         output.table(("at", "actor", "action", "subject", "detail"), rows, "No entries.")
     output.note_more(len(shown), len(entries))

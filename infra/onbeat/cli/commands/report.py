@@ -30,7 +30,9 @@ _COUNTS = (
 )
 _RATES = ("on_time_rate", "success_rate")
 _PERCENTILES = ("p50", "p95", "p99", "max")
-_TARGET_NAMES = {"on_time_rate": "on time", "success_rate": "success", "lateness_p95": "p95"}
+# Programs may read the columns before these by their places.
+_LAST = ("overran", "finish_rate")
+_TARGET_NAMES = {"on_time_rate": "on time", "success_rate": "success", "lateness_p95": "p95", "finish_rate": "finish"}
 
 Figures = dict[str, Any]
 
@@ -51,7 +53,9 @@ def report(
     if as_json and as_csv:
         raise typer.BadParameter("cannot be used with --json", param_hint="--csv")
     period = {"since": instant(since, "--since"), "until": instant(until, "--until", end_of_day=True)}
-    reply = connect(tenant).get("/reports/sla", {**period, "task": task, "limit": MAX_TASKS})
+    # Only JSON shows the series, and the longest buckets are the quickest to add up.
+    query = {**period, "task": task, "limit": MAX_TASKS, "bucket": None if as_json else "3650d"}
+    reply = connect(tenant).get("/reports/sla", query)
     rows = [*reply["tasks"], {**reply["totals"], "task": TOTAL}]
     if as_json:
         output.print_json(reply)
@@ -65,10 +69,10 @@ def report(
 
 def write_csv(rows: list[Figures]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(("task", *_COUNTS, *_RATES, *(f"lateness_{name}" for name in _PERCENTILES)))
+    writer.writerow(("task", *_COUNTS, *_RATES, *(f"lateness_{name}" for name in _PERCENTILES), *_LAST))
     for row in rows:
         figures = (*(row[name] for name in (*_COUNTS, *_RATES)), *(row["lateness"][name] for name in _PERCENTILES))
-        writer.writerow(map(_inert, (row["task"], *figures)))
+        writer.writerow(map(_inert, (row["task"], *figures, *(row[name] for name in _LAST))))
 
 
 def _inert(value: object) -> object:
@@ -82,11 +86,11 @@ def _inert(value: object) -> object:
 def _print_table(reply: dict[str, Any], rows: list[Figures]) -> None:
     targets = reply["targets"]
     output.say(
-        f"{output.when(reply['covered_since'])} to {output.when(reply['until'])}. Targets: "
+        f"{output.when(reply['covered_since'])} to {output.when(reply['covered_until'])}. Targets: "
         f"{targets['on_time_rate']:.0%} on time, {targets['success_rate']:.0%} success, "
         f"p95 lateness under {targets['lateness_p95']:.0f}s."
     )
-    headings = ("task", "runs", "on time", "success", "late", "missed", "failed", *_PERCENTILES, "targets")
+    headings = ("task", "runs", "on time", "success", "late", "missed", "failed", "overran", *_PERCENTILES, "targets")
     output.table(headings, map(_line, rows if reply["tasks"] else ()), "No runs in this period.")
 
 
@@ -94,6 +98,16 @@ def _line(row: Figures) -> list[object]:
     # Rounded down, so that a rate which misses its target is not shown as meeting it.
     rates = (None if row[name] is None else f"{math.floor(round(row[name] * 1000, 6)) / 10}%" for name in _RATES)
     lateness = (None if (seconds := row["lateness"][name]) is None else f"{seconds:.2f}s" for name in _PERCENTILES)
-    unmet = [words for name, words in _TARGET_NAMES.items() if row["met"][name] is False]
+    unmet = [words for name, words in _TARGET_NAMES.items() if row["met"].get(name) is False]
     verdict = f"not met: {', '.join(unmet)}" if unmet else "met" if any(row["met"].values()) else None
-    return [row["task"], row["runs"], *rates, row["late"], row["missed"], row["failed"], *lateness, verdict]
+    return [
+        row["task"],
+        row["runs"],
+        *rates,
+        row["late"],
+        row["missed"],
+        row["failed"],
+        row["overran"],
+        *lateness,
+        verdict,
+    ]

@@ -1,6 +1,7 @@
 """`onbeat runs`: list and show."""
 
 import re
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -26,6 +27,12 @@ class RunState(StrEnum):
     missed = "missed"
 
 
+class Order(StrEnum):
+    slot = "slot"
+    started = "started"
+    finished = "finished"
+
+
 OfTask = Annotated[str | None, typer.Option("--task", metavar="NAME", help="Only this task's runs.")]
 OfKey = Annotated[str | None, typer.Option("--key", metavar="KEY", help="Only the runs that have this key.")]
 InState = Annotated[RunState | None, typer.Option("--state", metavar="STATE", help=f"One of {', '.join(RunState)}.")]
@@ -44,15 +51,25 @@ def list_runs(
     state: InState = None,
     since: Since = None,
     until: Until = None,
+    by: Annotated[
+        Order | None, typer.Option(help="The time to sort by, and that --since and --until mean. By default, the slot.")
+    ] = None,
     dismissed: Annotated[bool, typer.Option("--dismissed", help="The failed runs that were dismissed.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
     tenant: Tenant = None,
 ) -> None:
-    """List runs, newest first. --state failed is the dead-letter list."""
+    """List runs, newest first. --state failed is the dead-letter list.
+
+    --since alone also takes in the runs of earlier slots that have started since then, such as a backfill's.
+    """
     query = {"task": task, "key": key, "state": state, "dismissed": dismissed or None, **period(since, until)}
     # One more than is shown, to know whether there are more.
-    runs = list(connect(tenant).items("/runs", query, limit and limit + 1))
+    client, most = connect(tenant), limit and limit + 1
+    runs = list(client.items("/runs", query | {"by": by}, most))
+    if since and not (until or by):
+        found = {run["id"]: run for run in (*runs, *client.items("/runs", query | {"by": "started"}, most))}
+        runs = sorted(found.values(), key=_last_activity, reverse=True)
     shown = runs[: limit or None]
     if as_json:
         output.print_json(shown)
@@ -66,14 +83,21 @@ def list_runs(
                     *([run["key"]] * keyed),
                     run["state"],
                     when(run["slot"] or run["fire_at"]),
+                    when(run["started_at"]),
                     run["attempt"],
                 ),
                 *(elapsed(run["started_at"], run["finished_at"]), remark(run)),
             )
             for run in shown
         )
-        output.table(("id", "task", *(["key"] * keyed), "state", "due", "attempts", "took", "note"), rows, "No runs.")
+        output.table(
+            ("id", "task", *(["key"] * keyed), "state", "due", "started", "attempts", "took", "note"), rows, "No runs."
+        )
     output.note_more(len(shown), len(runs))
+
+
+def _last_activity(run: dict[str, Any]) -> tuple[datetime, str]:
+    return datetime.fromisoformat(run["started_at"] or run["slot"] or run["fire_at"]), run["id"]
 
 
 def show_run(name: RunOrTask, as_json: Json = False, tenant: Tenant = None) -> None:

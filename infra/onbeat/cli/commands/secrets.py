@@ -26,11 +26,20 @@ def add_commands(app: typer.Typer) -> None:
     group.command("rotate-signing-key")(rotate_signing_key)
 
 
-def list_secrets(as_json: Json = False, tenant: Tenant = None) -> None:
+def list_secrets(
+    usage: Annotated[bool, typer.Option("--usage", help="Show who uses each, and those that are missing.")] = False,
+    as_json: Json = False,
+    tenant: Tenant = None,
+) -> None:
     """List the names of the tenant's secrets."""
-    secrets = list(connect(tenant).items("/secrets"))
+    secrets = list(connect(tenant).items("/secret-usage" if usage else "/secrets"))
     if as_json:
         output.print_json(secrets)
+    elif usage:
+        rows = (
+            (s["name"], "set" if s["exists"] else "missing", s["user_count"], ", ".join(s["used_by"])) for s in secrets
+        )
+        output.table(("name", "state", "users", "used by"), rows, "No secrets.")
     else:
         output.table(("name",), ((secret["name"],) for secret in secrets), "No secrets.")
 
@@ -62,7 +71,8 @@ def _piped() -> str:
 
 def delete_secret(name: SecretName, as_json: Json = False, tenant: Tenant = None) -> None:
     """Delete a secret."""
-    connect(tenant).delete(f"/secrets/{segment(name)}")
+    if warning := connect(tenant).request("DELETE", f"/secrets/{segment(name)}").headers.get("Onbeat-Warning"):
+        output.warn(warning)
     output.deleted([name], as_json=as_json)
 
 

@@ -7,12 +7,12 @@ import typer
 
 from onbeat.cli import output
 from onbeat.cli.client import connect, segment
+from onbeat.cli.commands import task_history
 from onbeat.cli.files.documents import yaml_lines
-from onbeat.cli.options import TASKS, Json, Labels, Limit, Tenant, add_group
+from onbeat.cli.options import TASKS, Json, Labels, Limit, TaskName, Tenant, add_group
 from onbeat.cli.output import when
 
 Yaml = Annotated[bool, typer.Option("--yaml", help="Print YAML that `onbeat apply` takes.")]
-TaskName = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
 
 _FIRST = ("name", "description", "trigger", "target", "params")
 
@@ -23,10 +23,12 @@ class TaskState(StrEnum):
 
 
 def add_commands(app: typer.Typer) -> None:
-    group = add_group(app, "tasks", "List, show, export or delete tasks.", TASKS)
+    group = add_group(app, "tasks", "List, show, export, delete or roll back tasks.", TASKS)
     group.command("list")(list_tasks)
     group.command("show")(show_task)
     group.command("delete")(delete_tasks)
+    group.command("history")(task_history.history)
+    group.command("rollback")(task_history.rollback)
 
 
 def list_tasks(
@@ -79,7 +81,7 @@ def show_task(name: TaskName, as_yaml: Yaml = False, as_json: Json = False, tena
         output.details(
             {
                 "state": _state(task),
-                "pause": pause and f"by {pause['by']} since {when(pause['since'])}{until}{why}",
+                "pause": pause and f"by {output.actor(pause, 'by')} since {when(pause['since'])}{until}{why}",
                 "schedule": task["schedule"],
                 "next run": when(task["next_run_at"]),
                 "last run": last and f"{last['id']} {last['state']}",

@@ -17,6 +17,7 @@ from onbeat.engine.events import own_events
 from onbeat.engine.events.intake import Arrival, receive
 from onbeat.engine.execution.stopping import stop_work
 from onbeat.engine.monitoring.on_run_change import note_changes
+from onbeat.engine.monitoring.rollups.marks import mark_changes
 from onbeat.engine.pipelines import backfills
 from onbeat.engine.runs import fan_out, joins, lifecycle, pools
 from onbeat.engine.runs.metrics import measure
@@ -125,6 +126,7 @@ class _Batch:
         for key in self.backfills:
             self._advance(key, backfills.advance)
         note_changes(self.engine, self.runs)
+        mark_changes(self.engine, self.runs)
         if self.for_bus:
             self.engine.bus.publish(self.for_bus)
         for run, topics in self.runs:

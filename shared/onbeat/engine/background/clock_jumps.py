@@ -16,6 +16,7 @@ from onbeat.model.clock_mark import CLOCK_KEY, ClockMark
 from onbeat.model.errors import ClockBehind, Damaged
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.run import STATES, Run, run_lists
+from onbeat.model.task_history import Outage
 from onbeat.model.time import format_duration, format_instant
 from onbeat.ports.store import Span
 from onbeat.rules.clock import LEAP, MARK_INTERVAL, is_set_back, moved, trusted
@@ -51,6 +52,8 @@ def check_clock(engine: Engine) -> int:
         # since `now` has not been acted on.
         if _mark(txn) == stored:
             txn.put(moved(mark, now))
+            if stored and now - stored.seen_at > MARK_INTERVAL + engine.settings.horizon / 2:
+                txn.overwrite(Outage(since=stored.seen_at, until=now, expires_at=now + engine.settings.retention))
 
     transact(engine, step)
     return changed

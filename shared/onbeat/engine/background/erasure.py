@@ -11,7 +11,7 @@ from onbeat.engine.core.reader import PAGE, Reader, walk, walk_list
 from onbeat.engine.core.transaction import Transaction, raise_first, transact, transact_each
 from onbeat.engine.monitoring.monitor import clear_gauges
 from onbeat.engine.tenants.tenants import require_tenant
-from onbeat.model.access import Actor, audit_partition, key_list
+from onbeat.model.access import Actor, audit_partition, key_list, name_list
 from onbeat.model.agent import agent_partition
 from onbeat.model.alert import alert_partition, open_alert_partition
 from onbeat.model.data import collection_partition, data_partition
@@ -19,12 +19,16 @@ from onbeat.model.delay import cleanup_partition, unstarted_partition
 from onbeat.model.errors import Conflict
 from onbeat.model.event import Shapes, Subscription, event_list
 from onbeat.model.logs import log_partition
+from onbeat.model.maintenance import maintenance_partition
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.pipeline import deadline_partition, instant_partition, join_partition
 from onbeat.model.pool import FENCE_FLOORS, FenceFloor, Pool, Turn, keyed_list, pool_list
 from onbeat.model.record import Key
+from onbeat.model.rollup import RollupDue, rollup_partitions
 from onbeat.model.run import Run, run_lists
+from onbeat.model.run_time import time_partitions
 from onbeat.model.task import Cursor, finished_partition, task_partition
+from onbeat.model.task_history import history_partition
 from onbeat.model.tenant import TENANT_PARTITION, TaskCount, Tenant
 from onbeat.model.throttle import throttle_partition
 from onbeat.model.watch import Watch, setback_partition
@@ -122,7 +126,7 @@ def _stored_by(engine: Engine, tenant: str) -> Iterator[Key]:
         )
         return [key for partition in partitions for key in whole(partition)]
 
-    yield from walk_list(store, key_list(tenant))
+    yield from (*walk_list(store, key_list(tenant)), *walk_list(store, name_list(tenant)))
     for key in (*whole(task_partition(tenant)), *whole(task_partition(tenant, internal=True))):
         yield from (Cursor.key_of(tenant, key.sort), *kept_for(key.sort), key)
     for name in run_lists(tenant):
@@ -145,6 +149,13 @@ def _stored_by(engine: Engine, tenant: str) -> Iterator[Key]:
     yield from (*whole(setback_partition(tenant)), *whole(deadline_partition(tenant)))
     for partition_of in (throttle_partition, finished_partition, cleanup_partition, agent_partition):
         yield from whole(partition_of(tenant))
+    for partition in (
+        *time_partitions(tenant),
+        *rollup_partitions(tenant),
+        history_partition(tenant),
+        maintenance_partition(tenant),
+    ):
+        yield from whole(partition)
     floors = (FenceFloor(tenant=tenant, number=number).key for number in range(FENCE_FLOORS))
-    yield from store.get_many([Watch.key_of(tenant), Webhooks.key_of(tenant), *floors])
+    yield from store.get_many([Watch.key_of(tenant), RollupDue.key_of(tenant), Webhooks.key_of(tenant), *floors])
     yield from (*whole(Shapes.key_of(tenant).partition), *whole(TaskCount.key_of(tenant).partition))

@@ -16,6 +16,7 @@ from onbeat.engine.core.log import log
 from onbeat.engine.forecast.deadline_watch import watch_deadlines
 from onbeat.engine.forecast.early_warnings import announce_conflicts
 from onbeat.engine.monitoring.monitor import monitor
+from onbeat.engine.monitoring.rollups.counting import roll_up
 from onbeat.engine.tasks.preflight import preflight
 from onbeat.engine.tenants.tenants import repair_secrets
 
@@ -40,6 +41,7 @@ PASSES = [
     Pass("cleanup", "sweep", clean_up),
     Pass("monitor", "monitor", monitor),
     Pass("deadlines", "monitor", watch_deadlines),
+    Pass("rollups", "monitor", roll_up),
     Pass("cursors", "reconcile", repair_cursors),
     Pass("leases", "reconcile", free_orphans),
     Pass("executions", "reconcile", poll_executions),

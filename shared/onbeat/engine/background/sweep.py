@@ -7,6 +7,7 @@ lost wakes and polls detached work. It starts no attempt itself.
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from onbeat.engine.core.context import Engine
@@ -18,7 +19,7 @@ from onbeat.engine.execution import attempts, stopping
 from onbeat.engine.execution.calls import sanitise, stored_secret_values
 from onbeat.engine.execution.claim import CONFIRM_WITHIN, closed_flag, withdraw
 from onbeat.engine.pipelines import backfills
-from onbeat.engine.runs import admission, agent_queues, fan_out, joins, lifecycle, pools
+from onbeat.engine.runs import admission, agent_queues, fan_out, gates, joins, lifecycle, pools
 from onbeat.engine.runs.lifecycle import End, failure
 from onbeat.model.errors import Damaged, Invalid, Unavailable
 from onbeat.model.pool import REVIEW_QUEUE, AgentQueue, Pool
@@ -158,8 +159,8 @@ def _sweep_run(txn: Transaction, key: Key) -> Run | None:
         # Its claim will hold or withdraw it.
         txn.wake(lifecycle.wake_for(run, txn.now, "sweep"))
         lifecycle.save(txn, lifecycle.excused(run))
-    elif _is_held_by_flag(txn, run):
-        # Its claim moves it to the flag's own queue, where max_wait does not count.
+    elif _is_held_at_gate(txn, run):
+        # Its claim moves it to the gate's own queue, where max_wait does not count.
         txn.wake(lifecycle.wake_for(run, txn.now, "sweep"))
         lifecycle.save(txn, run)
     elif not admission.give_up_waiting(txn, run):
@@ -174,8 +175,15 @@ def _has_waited_out(txn: Transaction, run: Run) -> bool:
     return bool(run.wait and run.wait.until and run.wait.until <= txn.now)
 
 
-def _is_held_by_flag(txn: Transaction, run: Run) -> bool:
-    return _has_waited_out(txn, run) and closed_flag(txn, run) is not None
+def _is_held_at_gate(txn: Transaction, run: Run) -> bool:
+    if not _has_waited_out(txn, run):
+        return False
+    with suppress(Damaged):
+        stored = txn.get(StoredTask, StoredTask.key_of(run.tenant, run.task))
+        # A delayed run's own limit holds at a gate too.
+        if stored and not run.pending_delay and gates.maintenance_gate(txn, run, stored.spec):
+            return True
+    return closed_flag(txn, run) is not None
 
 
 def _is_excused(txn: Transaction, run: Run) -> bool:

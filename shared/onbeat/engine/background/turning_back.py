@@ -13,6 +13,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import LAST, PAGE, Reader, batches, walk, walk_list
 from onbeat.engine.core.task_queries import every_task
 from onbeat.engine.core.transaction import Transaction, transact_each
+from onbeat.engine.monitoring.rollups import counting
 from onbeat.engine.runs import lifecycle, pools
 from onbeat.engine.tasks import deadline_rows
 from onbeat.engine.tasks.preflight import point_cursor
@@ -62,6 +63,7 @@ def _tenant(engine: Engine, tenant: str, mark: ClockMark | None) -> int:
     changed += _bring_slots_back(engine, sorted(untimed))
     deadlines = [row.key for row in walk(engine.store, Deadline, deadline_partition(tenant))]
     changed += _count(transact_each(engine, deadlines, deadline_rows.turn_back, prefetch=Reader.fetch))
+    counting.turn_back(engine, tenant)
     queues = [pool.name for pool in (*listed_pools(engine, tenant), *keyed_pools(engine, tenant)) if pool.waiting]
     _count(transact_each(engine, queues, lambda txn, name: pools.recheck(txn, tenant, name)))
     return changed

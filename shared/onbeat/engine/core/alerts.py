@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from contextlib import suppress
 
 from onbeat.engine.core import audit
 from onbeat.engine.core.context import Engine
@@ -9,9 +10,19 @@ from onbeat.engine.core.paging import Page, page_of_partition
 from onbeat.engine.core.reader import LAST, Reader, walk
 from onbeat.engine.core.transaction import Transaction, transact
 from onbeat.model.access import Actor
-from onbeat.model.alert import SLA_KINDS, Alert, AlertKind, AlertState, OpenAlert, alert_partition, open_alert_partition
-from onbeat.model.errors import NotFound
+from onbeat.model.alert import (
+    SLA_KINDS,
+    TASK_KINDS,
+    Alert,
+    AlertKind,
+    AlertState,
+    OpenAlert,
+    alert_partition,
+    open_alert_partition,
+)
+from onbeat.model.errors import Damaged, NotFound
 from onbeat.model.record import digest, stamp
+from onbeat.model.task import StoredTask
 from onbeat.model.tenant import FLAGS_KEY, Flags
 from onbeat.ports.store import Span
 from onbeat.rules.alerting import Finding
@@ -22,13 +33,30 @@ RESOLVED = "alert.resolved"
 
 
 def fire(txn: Transaction, tenant: str, kind: AlertKind, subject: str, message: str) -> None:
-    """Opens an alert, unless an alert of this kind and subject is already open."""
-    if txn.get(OpenAlert, OpenAlert.key_of(tenant, kind, subject)) is None:
+    """Opens an alert. If one of this kind and subject is open already, that takes the message, and nothing is sent."""
+    if not reword(txn, tenant, kind, subject, message):
         identity = f"{stamp(txn.now)}-{digest(kind, subject, length=10)}"
-        txn.overwrite(
-            Alert(id=identity, tenant=tenant, kind=kind, subject=subject, message=message, fired_at=txn.now), FIRED
-        )
-        txn.put(OpenAlert(tenant=tenant, kind=kind, subject=subject, alert_id=identity))
+        labels = _labels_of(txn, tenant, subject) if kind in TASK_KINDS else {}
+        about = {"tenant": tenant, "kind": kind, "subject": subject}
+        txn.overwrite(Alert(id=identity, **about, message=message, fired_at=txn.now, labels=labels), FIRED)
+        txn.put(OpenAlert(**about, alert_id=identity))
+
+
+def reword(txn: Transaction, tenant: str, kind: AlertKind, subject: str, message: str) -> bool:
+    """Brings the message of the open alert up to date. Returns whether one is open."""
+    opened = txn.get(OpenAlert, OpenAlert.key_of(tenant, kind, subject))
+    with suppress(Damaged):
+        if opened and (alert := txn.get(Alert, Alert.key_of(tenant, opened.alert_id))) and alert.message != message:
+            txn.put(alert.but(message=message))
+    return opened is not None
+
+
+def _labels_of(txn: Transaction, tenant: str, task: str) -> dict[str, str]:
+    with suppress(Damaged):
+        if stored := txn.get(StoredTask, StoredTask.key_of(tenant, task)):
+            labels = stored.document.get("labels")
+            return {name: str(value) for name, value in labels.items()} if isinstance(labels, dict) else {}
+    return {}
 
 
 def resolve(txn: Transaction, tenant: str, kind: AlertKind, subject: str) -> None:
@@ -45,6 +73,8 @@ def apply(txn: Transaction, tenant: str, kind: AlertKind, subject: str, finding:
         resolve(txn, tenant, kind, subject)
     elif finding.fires and not (kind in SLA_KINDS and "sla-monitor" in (txn.get(Flags, FLAGS_KEY) or Flags()).off):
         fire(txn, tenant, kind, subject, finding.message)
+    else:
+        reword(txn, tenant, kind, subject, finding.message)
 
 
 def open_alerts(engine: Engine, tenant: str, kind: AlertKind | None = None, after: str = "") -> Iterator[OpenAlert]:

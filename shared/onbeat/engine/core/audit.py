@@ -7,6 +7,7 @@ from datetime import datetime
 
 from pydantic import JsonValue
 
+from onbeat.engine.core import actors
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.core.transaction import Transaction, transact
@@ -52,6 +53,8 @@ def _entry(
     txn: Transaction, identity: str, actor: Actor, action: str, subject: str, detail: dict[str, JsonValue]
 ) -> AuditEntry:
     assert actor.role != "agent", "an agent changes nothing that is audited"
+    if actor.name and actor.id.startswith(actors.USER_PREFIX):
+        actors.keep_name(txn, actor.id, actor.name, actor.home or actor.tenant)
     return AuditEntry(
         id=identity,
         tenant=actor.tenant,

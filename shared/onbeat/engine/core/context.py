@@ -48,8 +48,15 @@ class Settings:
     audit_retention: timedelta = timedelta(days=400)
     sla_classes: Mapping[str, Sla] = field(default_factory=lambda: PACKAGED_SLA_CLASSES)
     allow_commands: bool = False
+    # Whether the targets can send mail.
+    mail: bool = False
     # How long a request may go on working before it must answer. API Gateway allows 30 seconds in all.
     longest_request: timedelta = timedelta(seconds=20)
+
+    @property
+    def prompt(self) -> timedelta:
+        """Returns how soon after the time in its id a run must change, to be found by its id alone."""
+        return 2 * self.grace
 
     @property
     def reach(self) -> timedelta:

@@ -44,5 +44,6 @@ def retire(txn: Transaction, tenant: str, task: str, expires_at: datetime) -> No
 
 
 def revive(txn: Transaction, tenant: str, task: str) -> None:
-    """Keeps the statistics of a task that is created again, but for its breaches in a row."""
-    txn.put(stats_of(txn, tenant, task).but(expires_at=None, breaches_in_a_row=0, breached=()))
+    """Keeps the statistics of a task that is created again, but for its breaches and failures in a row."""
+    stats = stats_of(txn, tenant, task).but(expires_at=None, breaches_in_a_row=0, breached=())
+    txn.put(stats.but(failures_in_a_row=0, failed=(), failures_paused_for=0))

@@ -68,6 +68,7 @@ def prepare(engine: Engine, claim: Claim) -> tuple[Call, list[str]]:
     if run.is_delivery:
         body, keys = webhook_calls.payload(engine, run, task), webhook_calls.signing_keys(engine, run)
         call = call_of(run, task, body, Values({}), limits.allowed_targets, keys)
+        call = webhook_calls.as_mail(call, task, limits.allowed_targets)
     else:
         # An agent keeps its token to itself.
         own = None if isinstance(target, AgentTarget) else token
@@ -158,6 +159,7 @@ def secret_values(engine: Engine, run: Run, task: Task) -> list[str]:
     values = secrets_in(params_of(run, task)) + secrets_in(target.input)
     if isinstance(target, UrlTarget):
         values += secrets_in(target.url) + (webhook_calls.secrets_of(target.url) if run.is_delivery else [])
+        values += filter(None, [webhook_calls.routing_key(engine, run, task)] if run.is_delivery else [])
     elif isinstance(target, Command):
         values += secrets_in(target.command if isinstance(target.command, str) else [*target.command])
     for place, value in target.named_values.items():

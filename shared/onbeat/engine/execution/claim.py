@@ -13,7 +13,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction, transact_each
 from onbeat.engine.execution import demands
-from onbeat.engine.runs import admission, agent_queues, joins, lifecycle, pools, turns
+from onbeat.engine.runs import admission, agent_queues, gates, joins, lifecycle, pools, turns
 from onbeat.engine.runs.unstarted import NO_KEY
 from onbeat.model.access import token_hash
 from onbeat.model.delay import Unstarted
@@ -171,7 +171,7 @@ def _await_job_worker(txn: Transaction, run: Run) -> None:
     """Saves the run as waiting for a job worker. It keeps its turn, and its places in pools' queues until it starts."""
     if run.wait and (run.wait.blocker.kind in ("turn", "agent") or run.wait.blocker.is_gate):
         # Its wait for a worker counts from now, not from before the pause.
-        due_at = txn.now if run.wait.blocker.kind == "pause" else run.next_attempt_at
+        due_at = txn.now if run.wait.blocker.kind in ("pause", "maintenance") else run.next_attempt_at
         run = pools.requeue(txn, run, None).but(next_attempt_at=due_at)
     elif run.state != "scheduled" and (stored := txn.get(Run, run.key)) and stored.has_turn:
         return
@@ -223,7 +223,7 @@ def _come_due(txn: Transaction, run: Run, stored: StoredTask) -> Run | None:
 def _closed_gate(txn: Transaction, run: Run, stored: StoredTask) -> str | None:
     if stored.paused(txn.now) and not run.forced:
         return pool_name("pause", run.task)
-    return closed_flag(txn, run)
+    return closed_flag(txn, run) or gates.maintenance_gate(txn, run, stored.spec)
 
 
 def closed_flag(txn: Transaction, run: Run) -> str | None:

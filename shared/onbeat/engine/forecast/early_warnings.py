@@ -143,7 +143,7 @@ class _Announcer:
             allowance,
             to_millis(edge),
         )
-        scene = replace(scene, until=self._until)
+        scene = replace(scene, until=self._until, windows=tenant.maintenance)
         return inputs.under_way(engine, tenant.name, scene, runs) if runs or scene.dependants else scene
 
     def _unannounced(self, tenant: str, identities: Sequence[str]) -> list[str]:

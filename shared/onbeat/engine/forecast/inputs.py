@@ -79,10 +79,18 @@ def open_runs(
 
 
 def delayed_runs(
-    engine: Engine, tenant: str, until: datetime, only: Collection[str] | None = None, most: int = MAX_DELAYED_RUNS
+    engine: Engine,
+    tenant: str,
+    until: datetime,
+    only: Collection[str] | None = None,
+    most: int = MAX_DELAYED_RUNS,
+    *,
+    since: datetime | None = None,
 ) -> list[Run]:
     """Returns the soonest delayed runs that are due by `until`, of those that `open_runs` leaves out."""
-    listed = engine.store.listed(later_list(tenant), Span(high=stamp(until) + LAST), limit=most)
+    listed = engine.store.listed(
+        later_list(tenant), Span(stamp(since) if since else None, stamp(until) + LAST), limit=most
+    )
     return [run for run in _read(engine, tenant, [entry.key for entry in listed], only) if run.is_later]
 
 

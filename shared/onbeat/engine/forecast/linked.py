@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from onbeat.engine.core.context import Engine
@@ -31,7 +32,7 @@ def scene_around(engine: Engine, tenant: str, names: Collection[str], until: dat
     If those have too many runs, it takes their schedules into account only as far ahead as it can.
     """
     reader, now = Reader(engine.store), to_millis(engine.clock.now())
-    limits = require_tenant(reader, tenant).limits
+    limits, windows = (found := require_tenant(reader, tenant)).limits, found.maintenance
     own = reader.many(StoredTask, (StoredTask.key_of(tenant, name) for name in names))
     profiles = inputs.profiles_of(engine, (*own, *_others(engine, tenant, own, limits)))
     scene, length = None, max(to_millis(until) - now, 1)
@@ -39,6 +40,7 @@ def scene_around(engine: Engine, tenant: str, names: Collection[str], until: dat
         with suppress(TooManyRuns):
             scene = set_scene(tenant, limits, profiles, range(now, now + length), ALLOWANCE, now + length + length // 4)
         length //= 2
+    scene = replace(scene, windows=windows)
     return inputs.under_way(engine, tenant, scene, inputs.open_runs(engine, tenant, profiles, MAX_OPEN_RUNS))
 
 

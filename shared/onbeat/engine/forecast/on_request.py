@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -13,11 +14,14 @@ from onbeat.engine.forecast import inputs
 from onbeat.engine.forecast.stalls import stalled
 from onbeat.engine.tenants.tenants import read_flags, require_tenant
 from onbeat.model.errors import Invalid
+from onbeat.model.maintenance import Window
 from onbeat.model.run import Run
 from onbeat.model.task import StoredTask
 from onbeat.rules.forecast.conflicts import Conflict, find_conflicts
+from onbeat.rules.forecast.maintenance import Displaced, displaced, holding
 from onbeat.rules.forecast.miss_report import by_task, deadline_conflicts
 from onbeat.rules.forecast.misses import late_for_finish_by, too_slow
+from onbeat.rules.forecast.queues import Predicted
 from onbeat.rules.forecast.remedies import find_remedies
 from onbeat.rules.forecast.report import ForecastConflict, report
 from onbeat.rules.forecast.scene import Allowance, Scene, set_scene
@@ -32,6 +36,8 @@ ALLOWANCE = Allowance(runs=300_000, rapid_runs=100_000)
 # Checking single suggestions may simulate `EFFORT` runs less the forecast's own, and at least `LEAST_EFFORT`.
 EFFORT = 150_000
 LEAST_EFFORT = 20_000
+# A window's forecast takes in this long on each side, for the runs that would reach into it and those that queue after.
+AROUND_WINDOW = timedelta(hours=12)
 
 
 class Forecast(NamedTuple):
@@ -64,26 +70,13 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def forecast(engine: Engine, tenant: str, length: timedelta, wanted: Callable[[StoredTask], bool]) -> Forecast:
     """Forecasts the coming `length` of time. Every task is simulated, and `wanted` chooses which are reported."""
-    now, reader = engine.clock.now(), Reader(engine.store)
-    limits = require_tenant(reader, tenant).limits
-    delayed = inputs.delayed_runs(engine, tenant, now + length)
-    runs, chosen = [*inputs.open_runs(engine, tenant), *delayed], set()
+    chosen = set()
 
-    def noted(tasks: Iterable[StoredTask]) -> Iterator[StoredTask]:
-        for task in tasks:
-            if wanted(task):
-                chosen.add(task.name)
-            yield task
+    def note(task: StoredTask) -> None:
+        if wanted(task):
+            chosen.add(task.name)
 
-    if inputs.task_count(reader, tenant) <= MAX_TASKS:
-        tasks, edge = every_task(engine, tenant), None
-    else:
-        edge = now + length + length / 12
-        tasks = iter(_due_by(engine, tenant, edge, runs))
-    profiles = inputs.profiles_of(engine, noted(tasks))
-    span = range(to_millis(now), to_millis(now + length))
-    scene = set_scene(tenant, limits, profiles, span, ALLOWANCE, to_millis(edge) if edge else None)
-    scene = inputs.under_way(engine, tenant, scene, runs)
+    scene, delayed = _whole_scene(engine, tenant, engine.clock.now(), length, note)
     prediction = predict(scene)
     conflicts = [found for found in find_conflicts(prediction, scene.until) if not chosen.isdisjoint(found.tasks)]
     shown = worst(conflicts, MAX_CONFLICTS)
@@ -96,7 +89,7 @@ def forecast(engine: Engine, tenant: str, length: timedelta, wanted: Callable[[S
     )
     missed = [own for own in by_task(late) if not chosen.isdisjoint(scene.above([own[0].task]))]
     reports = merged(reports, deadline_conflicts(scene, missed[:MAX_CONFLICTS], effort))
-    names = sorted(chosen & profiles.keys())
+    names = sorted(chosen & scene.profiles.keys())
     notes = list(_notes(scene, names))
     if len(delayed) >= inputs.MAX_DELAYED_RUNS:
         end = instant(to_millis(delayed[-1].fire_at))
@@ -106,6 +99,65 @@ def forecast(engine: Engine, tenant: str, length: timedelta, wanted: Callable[[S
     if "dispatch" in read_flags(engine).off:
         notes.append("The flag dispatch is off, so no run starts. The forecast is for when it is on.")
     return Forecast(scene, prediction, names, reports, len(conflicts) + len(missed), notes)
+
+
+class Displacement(NamedTuple):
+    runs: list[Displaced]
+    notes: list[str]
+
+
+@_collector_paused()
+def displacement(engine: Engine, tenant: str, window: Window) -> Displacement:
+    """Forecasts the time around a maintenance window with and without it, and returns the runs that fare worse."""
+    since = max(engine.clock.now(), window.start - AROUND_WINDOW)
+    until, notes = min(window.end + AROUND_WINDOW, since + timedelta(hours=MAX_HOURS)), []
+    while True:
+        try:
+            scene, _ = _whole_scene(engine, tenant, since, until - since, lambda _: None)
+            break
+        except Invalid:
+            if until - since < timedelta(minutes=2):
+                return Displacement([], ["The tenant has too many runs to forecast what the window displaces."])
+            since = min(max(since, window.start - (until - since) / 8), until)
+            until -= (until - since) / 2
+    if until < window.end + AROUND_WINDOW:
+        notes.append(f"Only the runs that are due by {instant(to_millis(until))} are forecast.")
+    if scene.cut_short:
+        notes.append(f"Runs of {named(scene.cut_short)} are too many to follow, and the later ones are left out.")
+    others = [each for each in scene.windows if each.id != window.id]
+    without, within = (predict(replace(scene, windows=windows)) for windows in (others, [*others, window]))
+    held = [
+        each for each in scene.profiles.values() if holding([window], Predicted(each, 0, 0), to_millis(window.start))
+    ]
+    if unforeseen := [each.name for each in held if not scene.root_of(each.name)]:
+        notes.append(f"It also holds runs of {named(unforeseen)}, which no schedule predicts.")
+    if not held and not any(run.held_by == window.gate for runs in within.values() for run in runs):
+        notes.append(f"No task that the forecast knows of would be held by maintenance of {window.shown}.")
+    return Displacement(displaced(without, within, scene.until), notes)
+
+
+def _whole_scene(
+    engine: Engine, tenant: str, since: datetime, length: timedelta, note: Callable[[StoredTask], None]
+) -> tuple[Scene, list[Run]]:
+    """Returns a scene of all the tenant's tasks, each of which is shown to `note`, and its delayed runs."""
+    reader, ahead = Reader(engine.store), since > engine.clock.now()
+    found = require_tenant(reader, tenant)
+    delayed = inputs.delayed_runs(engine, tenant, since + length, since=since if ahead else None)
+    runs = delayed if ahead else [*inputs.open_runs(engine, tenant), *delayed]
+
+    def noted(tasks: Iterable[StoredTask]) -> Iterator[StoredTask]:
+        for task in tasks:
+            note(task)
+            yield task
+
+    if inputs.task_count(reader, tenant) <= MAX_TASKS:
+        tasks, edge = every_task(engine, tenant), None
+    else:
+        edge = since + length + length / 12
+        tasks = iter(_due_by(engine, tenant, edge, runs))
+    profiles, span = inputs.profiles_of(engine, noted(tasks)), range(to_millis(since), to_millis(since + length))
+    scene = set_scene(tenant, found.limits, profiles, span, ALLOWANCE, to_millis(edge) if edge else None)
+    return inputs.under_way(engine, tenant, replace(scene, windows=found.maintenance), runs), delayed
 
 
 def worst(conflicts: Sequence[Conflict], most: int) -> list[Conflict]:

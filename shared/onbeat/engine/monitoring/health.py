@@ -81,12 +81,12 @@ class TenantHealth:
         tally = Tally()
         for run in sample:
             if judgement := judge(run):
-                tally.add(judgement, run.slots)
+                tally.add(*judgement, run.slots)
         on_time = tally.figures().on_time_rate
         return Rates(1.0 if on_time is None else on_time, Share(failed, failed + others), *self._contention(sample))
 
     def backlog(self) -> Backlog:
-        """Returns the runs that are waiting or overdue, except for queues that a pause holds."""
+        """Returns the runs that are waiting or overdue, except for queues that a pause or maintenance holds."""
         queues: dict[str, list[Key]] = defaultdict(list)
         for key in self._index.of_state("waiting", EVERYTHING, most=MAX_ENTRIES):
             queues[key.partition].append(key)
@@ -96,7 +96,7 @@ class TenantHealth:
         waits: list[tuple[datetime, str]] = []
         waiting = bool(queues)
         for run in self._reader.many(Run, ends):
-            if run.wait and run.wait.blocker.kind == "pause":
+            if run.wait and run.wait.blocker.kind in ("pause", "maintenance"):
                 queues.pop(run.key.partition, None)
             elif run.state == "waiting" and run.triggered_by != "backfill":
                 waits.append((run.wait.since if run.wait else run.next_attempt_at or run.fire_at, run.task))

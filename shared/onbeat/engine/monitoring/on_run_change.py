@@ -1,4 +1,4 @@
-"""The change feed's part in alerting: it marks tenants for the monitor, and alerts on consecutive breaches at once."""
+"""The change feed's part in alerting: it marks tenants for the monitor, and fires single tasks' alerts at once."""
 
 import logging
 from collections import defaultdict
@@ -11,7 +11,9 @@ from onbeat.engine.core.log import log
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.task_stats import fetch_stats, stats_of
 from onbeat.engine.core.transaction import Transaction, transact_each
+from onbeat.engine.monitoring import failing_tasks
 from onbeat.engine.runs import lifecycle
+from onbeat.engine.tasks.rescheduling import FollowUp
 from onbeat.engine.tenants.tenants import find_tenant
 from onbeat.model.alert import OpenAlert
 from onbeat.model.errors import TRANSIENT, Damaged
@@ -19,7 +21,7 @@ from onbeat.model.pool import Turn
 from onbeat.model.run import Run
 from onbeat.model.watch import Setback, Watch
 from onbeat.rules import alerting
-from onbeat.rules.runs.task_stats import adds_little, learn, position, without_the_future
+from onbeat.rules.runs.task_stats import adds_little, is_failure, learn, position, without_the_future
 
 MAX_BREACHING = 50
 # A watch is renewed for this much longer than needed, so that a busy tenant's is renewed only once in this time.
@@ -39,7 +41,7 @@ def note_changes(engine: Engine, changes: Sequence[tuple[Run, tuple[str, ...]]])
         if breaches or (lifecycle.UPDATED in topics and run.state not in ("running", "retrying")):
             by_task[run.tenant, run.task].append((run, breaches))
         # A run that has only started has no outcome yet. Skipping it saves a read for most runs.
-        if lifecycle.UPDATED in topics and run.state != "running":
+        if (lifecycle.UPDATED in topics and run.state != "running") or lifecycle.DISMISSED in topics:
             ended[run.tenant].append(run)
         setbacks += filter(None, [_setback(run, topics)])
     streaks = [(tenant, task) for tenant, tasks in breached.items() for task in tasks]
@@ -47,15 +49,20 @@ def note_changes(engine: Engine, changes: Sequence[tuple[Run, tuple[str, ...]]])
     def renew(txn: Transaction, tenant: str) -> None:
         _renew(txn, tenant, ended[tenant], list(breached[tenant]))
 
+    follow_ups = {tenant: FollowUp(engine, tenant) for tenant, _ in by_task}
+
+    def count(txn: Transaction, place: tuple[str, str]) -> None:
+        _learn(txn, *place, by_task[place], follow_ups[place[0]])
+
     # The watch is written last, so that the monitor finds the other records when it sees the watch.
     results = [
-        *transact_each(
-            engine, list(by_task), lambda txn, place: _learn(txn, *place, by_task[place]), prefetch=fetch_stats
-        ),
+        *transact_each(engine, list(by_task), count, prefetch=fetch_stats),
         *transact_each(engine, setbacks, _file),
         *transact_each(engine, streaks, lambda txn, place: judge_streak(txn, *place), prefetch=prefetch_streaks),
         *transact_each(engine, sorted({*ended, *breached}), renew, prefetch=_prefetch_watches),
     ]
+    for follow_up in follow_ups.values():
+        follow_up.run()
     for result in results:
         if isinstance(result, TRANSIENT):
             raise result
@@ -78,13 +85,21 @@ def prefetch_streaks(reader: Reader, places: list[tuple[str, str]]) -> None:
     reader.fetch(OpenAlert.key_of(tenant, "sla_breaches", task) for tenant, task in places)
 
 
-def _learn(txn: Transaction, tenant: str, task: str, changes: list[tuple[Run, list[str]]]) -> None:
+def _learn(txn: Transaction, tenant: str, task: str, changes: list[tuple[Run, list[str]]], follow_up: FollowUp) -> None:
     before = stats_of(txn, tenant, task)
     stats = without_the_future(before, txn.now)
     for run, breaches in sorted(changes, key=lambda change: position(change[0])):
         stats = learn(stats, run, breaches)
     if all(adds_little(before, run) for run, _ in changes):
         return
+    if (
+        stats.failures_in_a_row
+        and stats.failed != before.failed
+        and (failed := [r for r, _ in changes if is_failure(r)])
+    ):
+        stats = failing_tasks.after_failure(txn, stats, max(failed, key=position), follow_up)
+    elif before.failures_in_a_row and not stats.failures_in_a_row:
+        failing_tasks.after_success(txn, stats)
     # A record that is new must not outlive a tenant that is being erased. It is erased with the task's turn, which has
     # been read already, so the tenant's own row is seldom needed.
     if stats is not before and (before.timed or txn.get(Turn, Turn.key_for(tenant, task)) or find_tenant(txn, tenant)):
@@ -118,7 +133,8 @@ def _renew(txn: Transaction, tenant: str, runs: list[Run], breached: list[str]) 
     watch = before or Watch(tenant=tenant, active_until=txn.now)
     if watch.active_until <= txn.now + alerting.WINDOW:
         watch = watch.but(active_until=txn.now + alerting.WINDOW + max(RENEWAL, txn.engine.settings.calm_checks))
-    if breached or any(run.state in ("failed", "missed") or run.task in watch.breaching for run in runs):
+    # A run of a later generation may have left the dead-letter list.
+    if breached or any(run.state in ("failed", "missed") or run.task in watch.breaching or run.earlier for run in runs):
         # A full list is left until the next check, or a wide outage would rewrite it for every batch.
         newcomers = [] if watch.stirred and len(watch.breaching) == MAX_BREACHING else breached
         watch = watch.but(stirred=True, breaching=tuple(dict.fromkeys((*watch.breaching, *newcomers)))[-MAX_BREACHING:])

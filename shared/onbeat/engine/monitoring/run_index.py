@@ -44,6 +44,12 @@ class RunIndex:
         # A run that is moving between two lists may be in both.
         return (next(entries) for _, entries in itertools.groupby(merged, key=lambda entry: entry[0]))
 
+    def in_order(self, span: Span) -> Iterator[Key]:
+        """Yields the key of each run in an ascending span, but for delayed runs that have no timer yet."""
+        names = (name for name in run_lists(self._tenant) if name != later_list(self._tenant))
+        merged = heapq.merge(*(walk_list(self._store, name, span) for name in names), key=lambda key: key.sort)
+        return self.of_tasks(key for key, _ in itertools.groupby(merged))
+
     def of_tasks(self, keys: Iterable[Key]) -> Iterator[Key]:
         """Yields the keys that are not those of webhook deliveries."""
         return (key for key in keys if key.partition not in self._deliveries)

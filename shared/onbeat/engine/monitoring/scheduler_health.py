@@ -45,4 +45,4 @@ def report(engine: Engine) -> None:
         else:
             alerts.resolve(txn, DEFAULT_TENANT, "scheduler_health", part)
 
-    raise_first(transact_each(engine, sorted(alerted ^ troubles.keys()), step))
+    raise_first(transact_each(engine, sorted(alerted | troubles.keys()), step))

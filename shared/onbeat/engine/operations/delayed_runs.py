@@ -307,7 +307,7 @@ def _cancel_each(engine: Engine, actor: Actor, task: str, keys: Sequence[str]) -
     """Returns whether each key had a run to cancel."""
 
     def step(txn: Transaction, key: str) -> cancels.Cancelled:
-        if (done := cancels.cancel_key(txn, actor.tenant, task, key, f"cancelled by {actor.id}")).run_ids:
+        if (done := cancels.cancel_key(txn, actor.tenant, task, key, f"cancelled by {actor.shown}")).run_ids:
             audit.record_each_minute(txn, actor, "delayed.cancel", task)
         return done
 

@@ -133,7 +133,7 @@ def cancel(txn: Transaction, actor: Actor, run_id: str, reason: str | None = Non
     if run.final:
         raise Conflict(f"The run {run_id} has already ended: it is {run.state}")
     audit.record(txn, actor, "run.cancel", run_id, task=run.task, reason=reason)
-    return lifecycle.cancel(txn, run, f"cancelled by {actor.id}" + (f": {reason}" if reason else ""))
+    return lifecycle.cancel(txn, run, f"cancelled by {actor.shown}" + (f": {reason}" if reason else ""))
 
 
 def dismiss(txn: Transaction, actor: Actor, run_id: str) -> Run:
@@ -144,7 +144,7 @@ def dismiss(txn: Transaction, actor: Actor, run_id: str) -> Run:
     if run.dismissed:
         return run
     audit.record(txn, actor, "run.dismiss", run_id, task=run.task)
-    return lifecycle.save(txn, run.but(dismissed=True))
+    return lifecycle.save(txn, run.but(dismissed=True), lifecycle.DISMISSED)
 
 
 class Backfilled(NamedTuple):

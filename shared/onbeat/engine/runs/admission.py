@@ -1,22 +1,27 @@
 """What happens when a run comes due: its task's overlap policy lets it in, queues it or skips it."""
 
+import itertools
 import math
 from datetime import datetime, timedelta
 from typing import cast
 
+from onbeat.engine.core.task_stats import stats_of
 from onbeat.engine.core.transaction import Transaction
-from onbeat.engine.runs import lifecycle, pools, turns, unstarted
+from onbeat.engine.runs import gates, lifecycle, pools, turns, unstarted
 from onbeat.model.policy import Policy
 from onbeat.model.pool import Pool, Turn, Waiter, split_pool_name
 from onbeat.model.run import Run, Wait
 from onbeat.model.task import StoredTask, Task
 from onbeat.model.time import format_duration
 from onbeat.ports.timers import Wake
-from onbeat.rules.runs.overlap import Action, settle_overlap
+from onbeat.rules.runs.overlap import Action, is_hung, settle_overlap
 from onbeat.rules.runs.queueing import rank, ranked_at
+from onbeat.rules.schedule.timetable import Timetable
 
 # How many runs in progress a new run examines or replaces. This keeps the commit within its limit.
 MAX_RIVALS = 3
+# This many slots may be skipped for one run, however long it lasts, since `overlap: skip` asks for that.
+SKIPS_BEFORE_BREACH = 2
 
 
 def rank_of(run: Run, task: Task) -> str:
@@ -66,14 +71,36 @@ def admit(txn: Transaction, run: Run, stored: StoredTask, *, catching_up: bool =
         outdated=any(rival.fire_at > run.fire_at for rival in rivals),
     )
     if action == "skip":
-        rival = f"run {rivals[0].id}" if rivals else "an earlier run"
-        return lifecycle.close(txn, run, "skipped", f"{rival} was in progress (overlap: {task.overlap})", new=new)
+        return _skip(txn, run, stored, rivals[0] if rivals else None, new=new)
     if action == "replace":
         for replaced in rivals:
             lifecycle.cancel(
                 txn, txn.get(Run, replaced.key) or replaced, f"replaced by run {run.id} (overlap: replace)"
             )
     return take_turn(txn, run, task, new=new)
+
+
+def _skip(txn: Transaction, run: Run, stored: StoredTask, rival: Run | None, *, new: bool) -> Run:
+    """Skips a run for its rival. A slot that a hung run keeps from running breaches its start deadline."""
+    how, topics = "was in progress", list[str]()
+    if rival and rival.wait and rival.wait.blocker.kind == "maintenance":
+        how = "was held by maintenance"
+    elif rival and _is_behind_hung_run(txn, run, stored, rival):
+        lasted = timedelta(seconds=(txn.now - rival.fire_at).total_seconds() // 1)
+        how = f"was in progress, and had been for {format_duration(lasted)}"
+        run, topics = run.but(breaches=(*run.breaches, "start")), [lifecycle.BREACHED + "start"]
+    reason = f"{f'run {rival.id}' if rival else 'an earlier run'} {how} (overlap: {stored.spec.overlap})"
+    return lifecycle.close(txn, run, "skipped", reason, *topics, new=new)
+
+
+def _is_behind_hung_run(txn: Transaction, run: Run, stored: StoredTask, rival: Run) -> bool:
+    schedule = Timetable(stored).schedule if run.slot and run.start_by and not run.breaches else None
+    if not (run.slot and schedule and is_hung(stored.spec, rival, (), txn.now)):
+        return False
+    skipped = itertools.islice(schedule.between(rival.fire_at, run.slot), SKIPS_BEFORE_BREACH + 1)
+    if len(list(skipped)) <= SKIPS_BEFORE_BREACH:
+        return False
+    return is_hung(stored.spec, rival, stats_of(txn.stored, run.tenant, run.task).durations, txn.now)
 
 
 def take_turn(txn: Transaction, run: Run, task: Task, *, new: bool = False) -> Run:
@@ -84,6 +111,8 @@ def take_turn(txn: Transaction, run: Run, task: Task, *, new: bool = False) -> R
     if run.shard:
         # Its parent bounds how many run at once.
         return run.but(has_turn=True)
+    if gate := gates.gate_before_turn(txn, run, task):
+        return wait_for(txn, run, task, (gate,), new=new)
     turn = turns.tidied(txn, run.tenant, run.turn)
     if not _turn_is_free(txn, run, task, turn):
         turns.ask_for_release(txn, turn)
@@ -117,6 +146,9 @@ def wait_for(
     The last pool is the one that blocks it now. With a `max_wait` of zero, or beyond `max_queued`, the run is skipped
     instead, unless a gate blocks it or it is delayed.
     """
+    if not split_pool_name(names[-1]).is_gate and (gate := gates.maintenance_gate(txn, run, task)):
+        # In any other queue, the window's length would count towards max_wait.
+        names = (gate,)
     blocker = pools.load(txn, run.tenant, names[-1])
     held, delay = split_pool_name(blocker.name).is_gate, run.pending_delay
     # No run reaches an agent without a wait, so a limit of zero cannot be meant for that one.
@@ -126,7 +158,8 @@ def wait_for(
         return lifecycle.close(txn, _dropped(run, blocker.name), "skipped", f"{reason} (max_wait: 0s)", new=new)
     if run.wait and run.wait.pools == names:
         return pools.requeue(txn, run, run.wait, units)
-    if not held and not run.wait and (task.max_queued or not for_agent) and _queue_is_full(txn, run, task):
+    unbounded = held and blocker.kind != "maintenance"
+    if not unbounded and not run.wait and (task.max_queued or not for_agent) and _queue_is_full(txn, run, task):
         whose = "the task" if run.key_value is None or not run.turn_key else "its key"
         reason = f"{task.max_queued} runs of {whose} were waiting already (max_queued)"
         return lifecycle.close(txn, run.but(dropped_for=run.turn), "skipped", reason, new=new)

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from onbeat.engine.core.log import log_run
 from onbeat.engine.core.transaction import Transaction
-from onbeat.engine.runs import pools, turns, unstarted
+from onbeat.engine.runs import deliveries, pools, turns, unstarted
 from onbeat.model.errors import Damaged
 from onbeat.model.event import StoredEvent
 from onbeat.model.pipeline import Deadline, RunAtInstant
@@ -29,6 +29,9 @@ INTERRUPT = "interrupt"
 SHARDS = "shards"
 STOP = "stop"
 BACKFILL = "backfill"
+DISMISSED = "dismissed"
+# One of Onbeat's own runs has started or ended long after the time in its id.
+FAR = "far"
 # A webhook's receiver wants no more deliveries.
 GONE = "gone"
 # The run's task has no labels, which spares the feed a read of it.
@@ -68,6 +71,8 @@ def save(txn: Transaction, run: Run, *topics: str, new: bool = False) -> Run:
     )
     if not run.internal:
         topics += (UPDATED,) * moved + tuple(BREACHED + kind for kind in breaches)
+    elif moved and txn.now - instant_in(run.id) > settings.prompt:
+        topics += (FAR,)
     txn.put(run, *topics)
     if not run.shard and (run.works_for or (before and before.works_for)):
         _file_by_instant(txn, before, run)
@@ -264,6 +269,9 @@ def _record_end(txn: Transaction, run: Run, end: End, *topics: str) -> Run:
     result: JsonValue = outcome.result if end.ending == "succeeded" else None
     run = run.but(attempts=(*run.attempts[:-1], attempt), lease=None, result=result, error=outcome.error, refusals=None)
 
+    if run.is_delivery and not run.cancel_reason and outcome.status != HTTPStatus.GONE:
+        last = not (outcome.retryable or outcome.status)
+        deliveries.note_attempt(txn, run, succeeded=end.ending == "succeeded", last=last)
     if end.ending == "succeeded":
         run = run.but(kept_result=None)
         if end.may_leave_turn and turns.may_leave(txn, run):
@@ -271,6 +279,8 @@ def _record_end(txn: Transaction, run: Run, end: End, *topics: str) -> Run:
         return close(txn, run, "succeeded", None, *topics, at=at)
     if run.cancel_reason:
         return close(txn, run, "cancelled", run.cancel_reason, *topics, at=at)
+    if run.is_delivery and run.forced:
+        return close(txn, run.but(dismissed=True), "failed", "a test is not tried again", *topics, at=at)
     policy = task.retry if (task := _task_of(txn, run)) else None
     if run.is_delivery and outcome.status == HTTPStatus.GONE:
         return close(txn, run, "failed", "the receiver is gone, so the webhook is disabled", GONE, *topics, at=at)

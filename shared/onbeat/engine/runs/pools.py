@@ -11,6 +11,7 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import BATCH, Transaction
 from onbeat.model.agent import is_live
 from onbeat.model.errors import Damaged, NewerFormat
+from onbeat.model.maintenance import Window
 from onbeat.model.pool import (
     RATE_QUOTA,
     AgentQueue,
@@ -27,7 +28,7 @@ from onbeat.model.run import Run, Wait
 from onbeat.model.task import StoredTask
 from onbeat.model.tenant import FLAGS_KEY, Flags, Tenant
 from onbeat.model.throttle import NamedThrottle, Rate
-from onbeat.model.time import format_duration
+from onbeat.model.time import format_duration, format_instant
 from onbeat.ports.store import Span
 from onbeat.ports.timers import Wake
 from onbeat.rules.runs import queueing
@@ -78,6 +79,8 @@ def capacity(source: Source, pool: Pool, now: datetime) -> float:
         return 0
     if kind == "flag":
         return 0 if subject in (source.get(Flags, FLAGS_KEY) or Flags()).off else math.inf
+    if kind == "maintenance":
+        return 0 if (window := window_of(source, pool)) and now < window.end else math.inf
     # Where the task or tenant is gone or broken, every waiter is let through to a claim, which ends it.
     if kind == "throttle":
         return rate.limit if (rate := rate_of(source, pool)) else math.inf
@@ -91,6 +94,12 @@ def capacity(source: Source, pool: Pool, now: datetime) -> float:
             return math.inf
     tenant = source.get(Tenant, Tenant.key_of(pool.tenant))
     return queueing.shared_capacity(pool.name, tenant.limits) if tenant and not tenant.deleted_at else math.inf
+
+
+def window_of(source: Source, gate: Pool) -> Window | None:
+    """Returns the maintenance window of this gate, unless it has been removed or is long past."""
+    tenant = source.get(Tenant, Tenant.key_of(gate.tenant))
+    return next((window for window in (tenant.maintenance if tenant else ()) if window.gate == gate.name), None)
 
 
 def has_room(txn: Transaction, pool: Pool, size: float, units: int, rank: str, at: datetime | None = None) -> bool:
@@ -225,6 +234,9 @@ def _next_review(txn: Transaction, pool: Pool) -> datetime:
         task = txn.get(StoredTask, StoredTask.key_of(pool.tenant, split_pool_name(pool.name)[1]))
         if task and task.pause and task.pause.until and task.pause.until > txn.now:
             times.append(task.pause.until)
+    elif pool.kind == "maintenance":
+        if (window := window_of(txn, pool)) and window.end > txn.now:
+            times.append(window.end)
     elif (free_at := _next_free(pool, txn.now)) and free_at > txn.now + txn.engine.settings.reach:
         # A timer can be set then.
         times.append(free_at - txn.engine.settings.reach)
@@ -280,6 +292,13 @@ def describe_wait(source: Source, pool: Pool, verb: str = "waiting") -> str:
         return "held while the task is paused"
     if kind == "flag":
         return f"held while the flag {subject} is off"
+    if kind == "maintenance":
+        window = window_of(source, pool)
+        return (
+            f"held by maintenance of {window.shown}, until {format_instant(window.end)}"
+            if window
+            else "held by maintenance"
+        )
     if kind == "agent":
         return f"{verb} for an agent of the queue {subject}"
     if kind == "throttle":

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from onbeat.engine.core import alerts, audit
+from onbeat.engine.core import alerts, audit, task_history
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.core.transaction import Transaction, transact
@@ -74,6 +74,7 @@ def _pause(txn: Transaction, tenant: str, name: str, cause: str) -> None:
     with suppress(Damaged):
         stored = txn.get(StoredTask, StoredTask.key_of(tenant, name))
         if stored and not (stored.pause and stored.pause.until is None):
+            task_history.keep_pause(txn, stored)
             txn.put(stored.but(pause=Pause(by=SYSTEM, reason=cause, since=txn.now)))
             pools.save(txn, pools.turn_of(txn, tenant, name))
             audit.record(txn, Actor(SYSTEM, "platform", tenant), "task.pause", name, reason=cause)

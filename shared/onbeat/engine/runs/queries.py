@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.paging import Page, page_of, page_of_partition
-from onbeat.engine.core.reader import LAST, Reader, batches, past, walk_list
+from onbeat.engine.core.reader import LAST, Reader, batches, past, walk, walk_list
 from onbeat.engine.core.transaction import Transaction
 from onbeat.engine.runs import pools, unstarted
 from onbeat.model.errors import NotFound
@@ -55,6 +55,13 @@ class RunFilter:
         return run.state in self.states and run.dismissed == self.dismissed
 
     @property
+    def is_common(self) -> bool:
+        """Whether most of a task's runs match. Runs in rarer states are found faster in the tenant's lists."""
+        return self.key is None and (
+            self.states is None or bool({"succeeded", "scheduled", "running"} & {*self.states})
+        )
+
+    @property
     def span(self) -> Span:
         """Returns the range of run ids from `since` to `until`, newest first."""
         return Span(stamp(self.since or EPOCH), stamp(self.until or LAST_INSTANT) + LAST, descending=True)
@@ -70,13 +77,21 @@ def require_run(source: Reader | Transaction, tenant: str, run_id: str) -> Run:
 
 def list_runs(engine: Engine, tenant: str, wanted: RunFilter, limit: int, after: str | None = None) -> Page[Run]:
     """Returns a page of the tenant's matching runs, newest first."""
-    # Most of a task's runs succeed, so its own partition is the quickest place to find those. Runs in rarer states are
-    # found faster in the tenant's lists.
-    common = wanted.states is None or {"succeeded", "scheduled", "running"} & {*wanted.states}
-    if wanted.task and common and wanted.key is None:
+    if wanted.task and wanted.is_common:
         partition, span = run_partition(tenant, wanted.task), span_of_task(engine, tenant, wanted)
         return page_of_partition(engine.store, Run, partition, span, limit=limit, after=after, keep=wanted.keeps)
-    return page_of(_candidates(engine, tenant, wanted, limit + 1, after), limit)
+    found = _from_lists(engine, tenant, wanted, past(wanted.span, after), limit + 1)
+    return page_of((each for each in found if each[0] != after), limit)
+
+
+def candidates(
+    engine: Engine, tenant: str, wanted: RunFilter, span: Span, page: int
+) -> Iterator[tuple[str, Run | None]]:
+    """Yields the ids in a descending span, each with its run, or with None if the filter leaves that out."""
+    if wanted.task and wanted.is_common:
+        runs = walk(engine.store, Run, run_partition(tenant, wanted.task), span, page=page)
+        return ((run.id, run if wanted.keeps(run) else None) for run in runs)
+    return _from_lists(engine, tenant, wanted, span, page)
 
 
 def span_of_task(engine: Engine, tenant: str, wanted: RunFilter) -> Span:
@@ -120,14 +135,14 @@ def explained(engine: Engine, runs: Sequence[Run]) -> list[Run]:
     ]
 
 
-def _candidates(
-    engine: Engine, tenant: str, wanted: RunFilter, page: int, after: str | None
+def _from_lists(
+    engine: Engine, tenant: str, wanted: RunFilter, span: Span, page: int
 ) -> Iterator[tuple[str, Run | None]]:
-    lists = _lists(engine, tenant, wanted, past(wanted.span, after), page)
+    lists = _lists(engine, tenant, wanted, span, page)
     # A run that is moving between two lists may be in both.
     keys: Iterator[Key] = (key for key, _ in itertools.groupby(heapq.merge(*lists, key=lambda k: k.sort, reverse=True)))
     only = wanted.task and run_partition(tenant, wanted.task)
-    for batch in batches((key for key in keys if key.sort != after), page):
+    for batch in batches(keys, page):
         runs = Reader(engine.store).many(Run, (key for key in batch if only in (None, key.partition)))
         kept = {run.id: run for run in runs if wanted.keeps(run)}
         yield from ((key.sort, kept.get(key.sort)) for key in batch)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-from onbeat.engine.core import alerts, audit
+from onbeat.engine.core import alerts, audit, task_history
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.task_queries import require_task
@@ -26,19 +26,36 @@ def pause_each(
     if until and until <= engine.clock.now():
         raise Invalid("until", "must be in the future")
 
-    def change(txn: Transaction, old: StoredTask, follow_up: rescheduling.FollowUp) -> StoredTask:
-        present = old.pause if old.paused(txn.now) else None
-        if present and (present.reason, present.until) == (reason or present.reason, until):
-            return old
-        since = present.since if present else txn.now
-        stored = old.but(pause=Pause(by=actor.id, reason=reason, since=since, until=until))
-        with suppress(Damaged, Invalid):
-            rescheduling.rewind(txn, old, stored, follow_up)
-        follow_up.note(txn, old.name, old, withdraw=True, disturb=True)
-        audit.record(txn, actor, "task.pause", old.name, reason=reason, until=format_optional(until))
-        return stored
+    return _change_each(engine, actor, names, lambda txn, old, after: pause(txn, actor, old, after, reason, until))
 
-    return _change_each(engine, actor, names, change)
+
+def pause(
+    txn: Transaction,
+    actor: Actor,
+    old: StoredTask,
+    follow_up: rescheduling.FollowUp,
+    reason: str | None,
+    until: datetime | None = None,
+) -> StoredTask:
+    """The step of `pause_each`."""
+    present = old.pause if old.paused(txn.now) else None
+    if present and (present.reason, present.until) == (reason or present.reason, until):
+        return old
+    since = present.since if present else txn.now
+    stored = old.but(pause=Pause(by=actor.id, reason=reason, since=since, until=until))
+    with suppress(Damaged, Invalid):
+        rescheduling.rewind(txn, old, stored, follow_up)
+    follow_up.note(txn, old.name, old, withdraw=True, disturb=True)
+    task_history.keep_pause(txn, old)
+    audit.record(txn, actor, "task.pause", old.name, reason=reason, until=format_optional(until))
+    return _put(txn, stored)
+
+
+def _put(txn: Transaction, stored: StoredTask) -> StoredTask:
+    txn.put(stored)
+    rescheduling.fence_claims(txn, stored)
+    pools.recheck(txn, stored.tenant, pool_name("pause", stored.name))
+    return stored
 
 
 def resume_each(
@@ -53,7 +70,7 @@ def resume_each(
         rescheduling.rewind(txn, old, stored, follow_up)
         alerts.resolve(txn, actor.tenant, "broken_task", old.name)
         audit.record(txn, actor, "task.resume", old.name, reason=reason)
-        return stored
+        return _put(txn, stored)
 
     return _change_each(engine, actor, names, change)
 
@@ -68,12 +85,7 @@ def _change_each(
     follow_up = rescheduling.FollowUp(engine, tenant)
 
     def step(txn: Transaction, name: str) -> StoredTask:
-        old = require_task(txn, tenant, name)
-        if (stored := change(txn, old, follow_up)) is not old:
-            txn.put(stored)
-            rescheduling.fence_claims(txn, stored)
-            pools.recheck(txn, tenant, pool_name("pause", name))
-        return stored
+        return change(txn, require_task(txn, tenant, name), follow_up)
 
     def prefetch(reader: Reader, batch: list[str]) -> None:
         keys = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from onbeat.engine.core import alerts, audit, task_stats
+from onbeat.engine.core import alerts, audit, task_history, task_stats
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction, raise_first, transact_each
@@ -22,11 +22,13 @@ from onbeat.engine.tasks.validation import (
 )
 from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.access import Actor
+from onbeat.model.alert import TASK_KINDS, OpenAlert
 from onbeat.model.delay import Cleanup
 from onbeat.model.errors import Conflict, Damaged, NotFound, Stale, Unavailable
 from onbeat.model.json import same_json
 from onbeat.model.pool import Turn, pool_name
 from onbeat.model.task import Cursor, Pause, StoredTask
+from onbeat.model.task_history import LastRevision
 from onbeat.model.tenant import FinishedCount, TaskCount, Tenant
 
 # Passed as `if_revision`, this requires only that the task exists.
@@ -54,10 +56,12 @@ def register_each(
     *,
     if_revision: int | None = None,
     definitions: bool = False,
+    restored: int | None = None,
 ) -> list[Registered | Exception]:
     """Stores validated proposals, and returns a result or an error for each.
 
     `definitions` says that they are plugins' jobs. A job cannot replace an ordinary task, nor the reverse.
+    `restored` is the revision that a rollback goes back to.
     """
     follow_up = rescheduling.FollowUp(engine, actor.tenant)
 
@@ -77,6 +81,7 @@ def register_each(
         )
         for rows in (deadline_rows, finished, throttles):
             rows.follow_edit(txn, old, stored)
+        task_history.keep_change(txn, actor, old, stored, restored)
         return Registered(stored, "update" if old else "create", proposal.warnings)
 
     def prefetch(reader: Reader, batch: list[Proposal]) -> None:
@@ -107,6 +112,7 @@ def delete_each(
             raise Conflict(f"The task {name} is {DEFINED_IN_CODE}")
         if stored:
             subscriptions.unsubscribe(txn, stored)
+            task_history.keep_change(txn, actor, stored, None)
         txn.delete(StoredTask.key_of(actor.tenant, name))
         txn.delete(Cursor.key_of(actor.tenant, name))
         deadline_rows.follow_edit(txn, stored, None)
@@ -122,11 +128,13 @@ def delete_each(
         task_stats.retire(txn, actor.tenant, name, txn.now + engine.settings.retention)
         pools.recheck(txn, actor.tenant, pool_name("pause", name))
         alerts.resolve(txn, actor.tenant, "broken_task", name)
+        alerts.resolve(txn, actor.tenant, "task_failing", name)
         audit.record(txn, actor, "task.delete", name)
         follow_up.note(txn, name, stored, withdraw=True, disturb=True)
 
     def prefetch(reader: Reader, batch: list[str]) -> None:
         _prefetch(reader, actor.tenant, batch)
+        reader.fetch(OpenAlert.key_of(actor.tenant, kind, name) for name in batch for kind in TASK_KINDS)
         task_stats.fetch_stats(reader, [(actor.tenant, name) for name in batch])
 
     results = transact_each(engine, names, step, prefetch=prefetch)
@@ -142,7 +150,7 @@ def _prefetch(reader: Reader, tenant: str, names: list[str]) -> None:
     keys = [Tenant.key_of(tenant), TaskCount.key_of(tenant), FinishedCount.key_of(tenant)]
     for name in names:
         keys += [StoredTask.key_of(tenant, name), Cursor.key_of(tenant, name)]
-        keys.append(Turn.key_for(tenant, name))
+        keys += [Turn.key_for(tenant, name), LastRevision.key_of(tenant, name)]
     reader.fetch(keys)
 
 
@@ -162,7 +170,9 @@ def _create(
             check_task_quota(limits, finished.counted_tasks(txn, actor.tenant))
     except Damaged:
         alerts.resolve(txn, actor.tenant, "broken_task", task.name)
-    stored = proposal.as_stored(actor.tenant, txn.now)
+    stored = proposal.as_stored(actor.tenant, txn.now).but(
+        revision=task_history.first_revision(txn, actor.tenant, task.name)
+    )
     pause = Pause(by=actor.id, reason="created paused", since=txn.now) if task.paused else None
     stored = stored.but(pause=pause, definition=definition, subscribed=subscriptions.subscribe(txn, stored))
     txn.put(stored)
@@ -170,7 +180,7 @@ def _create(
         pools.save(txn, turn.but(expires_at=None))
         task_stats.revive(txn, actor.tenant, task.name)
     rescheduling.rewind(txn, None, stored, follow_up)
-    audit.record(txn, actor, "task.create", task.name, revision=1)
+    audit.record(txn, actor, "task.create", task.name, revision=stored.revision)
     return stored
 
 
@@ -189,6 +199,8 @@ def _replace(
             check_task_quota(require_tenant(txn, old.tenant).limits, finished.counted_tasks(txn, old.tenant))
         subscriptions.unsubscribe(txn, old)
         stored = stored.but(subscribed=subscriptions.subscribe(txn, stored))
+    if "on_failure" in changed and not any(dict(proposal.task.on_failure or {}).values()):
+        alerts.resolve(txn, old.tenant, "task_failing", old.name)
     txn.put(stored)
     rescheduling.fence_claims(txn, stored)
     if retimed := bool({"trigger", "jitter"} & {*changed}):

@@ -2,7 +2,10 @@
 
 import secrets
 from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
+
+from pydantic import JsonValue
 
 from onbeat.engine.core import alerts, audit
 from onbeat.engine.core.context import Engine
@@ -17,17 +20,21 @@ from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.access import Actor
 from onbeat.model.document import validate
 from onbeat.model.errors import Conflict, Invalid, NotFound
+from onbeat.model.event import OWN_SOURCE
+from onbeat.model.mail import is_mailto, recipients_of
 from onbeat.model.pool import pool_name
 from onbeat.model.run import run_partition
 from onbeat.model.target import UrlTarget
 from onbeat.model.task import DELIVERY_POLICY, StoredTask, Task
-from onbeat.model.webhook import FORMAT_LABEL, MAX_WEBHOOKS, NewWebhook, Webhook, Webhooks, secret_name
-from onbeat.rules.safety.allowlist import check_allowed
+from onbeat.model.webhook import FORMAT_LABEL, MAIL_URL, MAX_WEBHOOKS, NewWebhook, Webhook, Webhooks, secret_name
+from onbeat.rules.patterns import compile_pattern
+from onbeat.rules.safety.allowlist import check_allowed, check_recipients
 from onbeat.rules.safety.redaction import REDACTED, redact
 
 # The most calls to one webhook at once. A delivery that waits to be tried again is not counted.
 MAX_IN_PROGRESS = 16
 MAX_RETIRED = 1000
+_PAGED = (alerts.FIRED, alerts.RESOLVED)
 # DynamoDB may take days to remove an item that has expired.
 EXPIRY_LAG = timedelta(days=7)
 
@@ -45,24 +52,28 @@ def delivery_partitions(engine: Engine, tenant: str) -> frozenset[str]:
 
 def create(engine: Engine, actor: Actor, wanted: NewWebhook) -> tuple[Webhook, str]:
     """Creates a webhook and the internal task that delivers to it. Returns the webhook and its signing secret."""
+    url = wanted.destination
+    _check(engine, wanted)
     hook = Webhook(
         id=secrets.token_hex(8),
-        url=_masked(wanted.url) if _is_slack(wanted) else redact(wanted.url),
-        events=tuple(dict.fromkeys(wanted.events)),
-        format=wanted.format,
+        url=url if is_mailto(url) else _masked(url) if _is_slack(wanted) else redact(url),
+        events=_PAGED if wanted.format == "pagerduty" else tuple(dict.fromkeys(wanted.events)),
+        match=wanted.match,
+        format=wanted.sent_as,
+        routing_key=wanted.routing_key,
         created_at=engine.clock.now(),
         created_by=actor.id,
     )
-    stored, secret = _as_task(actor.tenant, hook, wanted.url), new_signing_key()
+    stored, secret = _as_task(actor.tenant, hook, url), new_signing_key()
 
     def step(txn: Transaction) -> None:
-        known = _with_room(txn, actor.tenant, wanted.url)
+        known = _with_room(txn, actor.tenant, url)
         txn.put(known.but(hooks=(*known.hooks, hook)))
         txn.put(stored.but(subscribed=subscriptions.subscribe(txn, stored)))
-        url = _masked(wanted.url)
-        audit.record(txn, actor, "webhook.create", hook.id, url=url, events=list(hook.events), format=hook.format)
+        shown = url if is_mailto(url) else _masked(url)
+        audit.record(txn, actor, "webhook.create", hook.id, url=shown, events=list(hook.events), format=hook.format)
 
-    _with_room(Reader(engine.store), actor.tenant, wanted.url)
+    _with_room(Reader(engine.store), actor.tenant, url)
     # The secret is stored first, so a crash can leave an unused secret, but never a webhook that cannot sign.
     engine.secrets.put(actor.tenant, secret_name(hook.task), secret)
     try:
@@ -122,13 +133,44 @@ def _remove_task(txn: Transaction, tenant: str, hook: Webhook, follow_up: resche
     pools.save(txn, pools.turn_of(txn, tenant, hook.task).but(expires_at=kept_until), freed=True)
     pools.recheck(txn, tenant, pool_name("pause", hook.task))
     alerts.resolve(txn, tenant, "broken_task", hook.task)
+    alerts.resolve(txn, tenant, "webhook_failing", hook.id)
     follow_up.note(txn, hook.task, None, withdraw=False, disturb=True)
+
+
+def require(engine: Engine, tenant: str, identity: str) -> Webhook:
+    """Returns one of the tenant's webhooks, or raises `NotFound`."""
+    for hook in load(Reader(engine.store), tenant).hooks:
+        if hook.id == identity:
+            return hook
+    raise NotFound(f"There is no webhook {identity}")
+
+
+def _check(engine: Engine, wanted: NewWebhook) -> None:
+    if wanted.match is not None:
+        compile_pattern(wanted.match, "match")
+        if _names_type(wanted.match):
+            raise Invalid("match", "cannot name detail-type; choose that with events")
+    if wanted.sent_as == "mail" and not engine.settings.mail:
+        raise Invalid("url", "needs the server's smtp setting, or on AWS the stack's mail_from")
+    if wanted.format == "pagerduty" and not any(fnmatchcase(alerts.FIRED, glob) for glob in wanted.events):
+        raise Invalid("events", "must take in alert.fired, since only alerts go to PagerDuty; choose them with match")
+
+
+def _names_type(pattern: JsonValue) -> bool:
+    """A second condition on the path would replace that of `events`."""
+    branches = pattern.get("$or") if isinstance(pattern, dict) else None
+    named = isinstance(pattern, dict) and "detail-type" in pattern
+    return named or (isinstance(branches, list) and any(map(_names_type, branches)))
 
 
 def _with_room(source: Reader | Transaction, tenant: str, url: str) -> Webhooks:
     """Returns the tenant's webhooks. Raises if the URL is not allowed, or the tenant may have no more webhooks."""
+    globs = require_tenant(source, tenant).limits.allowed_targets
     try:
-        check_allowed(UrlTarget(url=url), require_tenant(source, tenant).limits.allowed_targets)
+        if is_mailto(url):
+            check_recipients(recipients_of(url), globs)
+        else:
+            check_allowed(UrlTarget(url=url), globs)
     except Invalid as error:
         raise Invalid("url", error.faults[0].message) from None
     if len((known := load(source, tenant)).hooks) >= MAX_WEBHOOKS:
@@ -137,16 +179,25 @@ def _with_room(source: Reader | Transaction, tenant: str, url: str) -> Webhooks:
 
 
 def _as_task(tenant: str, hook: Webhook, url: str) -> StoredTask:
-    written = {
+    types: JsonValue = [{"wildcard": glob} if "*" in glob else glob for glob in hook.events]
+    pattern = {**(hook.match or {}), "detail-type": types}
+    written: dict[str, object] = {
         "name": f"webhook-{hook.id}",
-        "trigger": {"event": {"detail-type": [{"wildcard": glob} if "*" in glob else glob for glob in hook.events]}},
-        "target": {"url": url},
+        "trigger": {"event": pattern},
+        "target": {"url": MAIL_URL if hook.format == "mail" else url},
         "labels": {FORMAT_LABEL: hook.format},
         "overlap": "allow",
         "max_concurrency": MAX_IN_PROGRESS,
         "lease": "15s",
         **DELIVERY_POLICY,
     }
+    if hook.format == "mail":
+        written["params"] = {"to": list(recipients_of(url))}
+    elif hook.routing_key:
+        # A task's own event may have an alert's detail-type. The two calls for one alert are never made at once.
+        pattern["source"] = [OWN_SOURCE]
+        written |= {"params": {"routing_key": hook.routing_key.secret}, "key": "event.detail.id", "max_concurrency": 1}
+    compile_pattern(pattern, "match")
     document, now = validate(Task, written).model_dump(mode="json"), hook.created_at
     return StoredTask(
         tenant=tenant, name=hook.task, document=document, created_at=now, updated_at=now, scheduled_since=now
@@ -154,7 +205,7 @@ def _as_task(tenant: str, hook: Webhook, url: str) -> StoredTask:
 
 
 def _is_slack(wanted: NewWebhook) -> bool:
-    return wanted.format == "slack" or urlsplit(wanted.url).hostname == "hooks.slack.com"
+    return wanted.format == "slack" or urlsplit(wanted.destination).hostname == "hooks.slack.com"
 
 
 def _masked(url: str) -> str:

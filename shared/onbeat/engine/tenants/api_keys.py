@@ -4,7 +4,7 @@ import hmac
 import re
 import secrets
 
-from onbeat.engine.core import audit
+from onbeat.engine.core import actors, audit
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.paging import Page, page_of
 from onbeat.engine.core.reader import Reader, walk_list
@@ -57,6 +57,8 @@ def revoke_key(engine: Engine, actor: Actor, identity: str) -> None:
         if not actor.may(key.role):
             raise Forbidden(f"A key with the role {actor.role} cannot revoke one with the role {key.role}")
         txn.delete(key.key)
+        if key.description:
+            actors.keep_name(txn, actors.KEY_PREFIX + key.id, key.description, key.tenant)
         audit.record(txn, actor, "key.revoke", identity, role=key.role)
 
     transact(engine, step)
@@ -77,4 +79,4 @@ def authenticate_key(reader: Reader, token: str) -> Actor:
     key = parts and reader.get(ApiKey, ApiKey.key_of(parts["id"]))
     if not key or not hmac.compare_digest(key.token_hash, token_hash(token)):
         raise Unauthenticated("The key is not valid")
-    return Actor(f"key:{key.id}", key.role, key.tenant, queues=key.queues)
+    return Actor(actors.KEY_PREFIX + key.id, key.role, key.tenant, queues=key.queues, name=key.description)

@@ -66,7 +66,7 @@ def steps_of(path: Sequence[Predicted]) -> list[PathStep]:
             fire_at=to_datetime(run.due),
             start=to_datetime(run.start) if run.start else None,
             end=to_datetime(run.end) if run.start and run.end else None,
-            waits_for=run.jams[-1].pool if run.jams else None,
+            waits_for=run.waits_for,
             behind=list(dict.fromkeys(run.jams[-1].holders)) if run.jams else [],
             wait_seconds=run.wait / SECOND,
             duration_seconds=_length(run) / SECOND,
@@ -116,8 +116,8 @@ def _summary(scene: Scene, miss: Miss, modal: str) -> str:
     if miss.expected_finish is None:
         return f"{text}, because {_wait(path[-1])}, and then gives up"
     path = path if by_clock else path[-1:]
-    longest, waiter = max(path, key=_length), max(path, key=lambda run: run.wait * bool(run.jams))
-    causes = [_wait(waiter)] if waiter.jams and waiter.wait >= SECOND else []
+    longest, waiter = max(path, key=_length), max(path, key=lambda run: run.wait * bool(run.waits_for))
+    causes = [_wait(waiter)] if waiter.waits_for and waiter.wait >= SECOND else []
     causes.append(f"`{longest.profile.name}` takes {spoken(_length(longest))}")
     late = spoken(miss.expected_finish - miss.deadline)
     return f"{text} by {late}, ending at {instant(miss.expected_finish)}: {', and '.join(causes)}"
@@ -125,6 +125,8 @@ def _summary(scene: Scene, miss: Miss, modal: str) -> str:
 
 def _wait(run: Predicted) -> str:
     text = f"`{run.profile.name}` waits {spoken(run.wait)}"
+    if run.held_by:
+        return f"{text} for maintenance"
     if not run.jams:
         return text
     if split_pool_name(run.jams[-1].pool).kind == "turn":

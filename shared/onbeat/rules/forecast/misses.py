@@ -77,7 +77,7 @@ def too_slow(scene: Scene, prediction: Prediction) -> Iterator[Miss]:
             for run in runs:
                 if (
                     run.due <= scene.until
-                    and not (run.jams or run.excused)
+                    and not (run.jams or run.held_by or run.excused)
                     and (run.end or 0) > run.due + within > scene.now
                 ):
                     yield Miss(name, run.origin, run.due + within, run)

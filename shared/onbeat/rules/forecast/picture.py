@@ -42,7 +42,7 @@ def load_of(scene: Scene, prediction: Prediction) -> list[Load]:
     due = sorted([run.due for run in runs if not run.ongoing])
     started = [run for run in runs if run.start]
     running = Level([run.start or 0 for run in started], [run.end or 0 for run in started])
-    stopped = [run for run in runs if run.jams]
+    stopped = [run for run in runs if run.jams or run.held_by]
     waiting = Level([run.due for run in stopped], [run.start or run.end or 0 for run in stopped])
     step = step_for(scene)
     return [
@@ -69,7 +69,7 @@ def _bar(runs: Sequence[Predicted]) -> Bar:
         start=next((run.start for run in runs if run.start), None),
         end=max(run.end or run.due for run in runs),
         runs=len(runs),
-        waits_for=next((run.jams[-1].pool for run in runs if run.jams), None),
+        waits_for=next((run.waits_for for run in runs if run.waits_for), None),
         outcome=next((run.outcome for run in runs if run.outcome != "runs"), "runs"),
         breaches=any(run.breaches for run in runs),
     )

@@ -101,6 +101,7 @@ class Profile:
     # How long after its parent's end it is due, by `debounce` or `delay`.
     debounce: int = 0
     demands: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
     throttle: Pace | None = None
     max_queued: int | None = None
     overlap: Overlap = "allow"
@@ -179,6 +180,7 @@ def _read(stored: StoredTask, document: Mapping[str, Any], durations: Sequence[f
         join=trigger.joins if trigger else None,
         debounce=delay // MILLISECOND if delay else 0,
         demands=demands_in(document),
+        labels=document["labels"],
         throttle=Pace(pool, rate.limit, counted_for(rate.per)) if rate else None,
         max_queued=document.get("max_queued"),
         overlap=document["overlap"],

@@ -60,6 +60,13 @@ class Predicted:
     deadline: int | None = None
     key: str | None = None
     delayed: bool = False
+    # The maintenance window that held it, or the run that it was skipped for, and when that window ends.
+    held_by: str | None = None
+    held_until: int = 0
+
+    @property
+    def waits_for(self) -> str | None:
+        return self.held_by or (self.jams[-1].pool if self.jams else None)
 
     @property
     def wait(self) -> int:

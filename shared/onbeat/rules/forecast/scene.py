@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from onbeat.model.errors import Invalid
 from onbeat.model.event import MAX_CHAIN
+from onbeat.model.maintenance import Window
 from onbeat.model.tenant import Limits
 from onbeat.rules.forecast.firings import FiringMillis, Firings
 from onbeat.rules.forecast.profile import Profile
@@ -89,6 +90,7 @@ class Scene:
     starts: int = 0
     # By throttle and key, when each recent start stops counting, and how many then do.
     recent: Mapping[tuple[str, str | None], Sequence[tuple[int, int]]] = field(default_factory=dict)
+    windows: Sequence[Window] = ()
     # The rapid tasks whose firings stop short of `until`.
     cut_short: Sequence[str] = ()
     # Pools to play as though they had no limit.

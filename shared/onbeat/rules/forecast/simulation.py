@@ -8,15 +8,17 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 
 from onbeat.model.event import MAX_CHAIN
+from onbeat.model.maintenance import Window
 from onbeat.model.names import KEY_MARK
 from onbeat.model.pool import RATE_QUOTA
 from onbeat.rules.forecast.joins import Joins, OpenJoin
+from onbeat.rules.forecast.maintenance import holding
 from onbeat.rules.forecast.profile import Profile
 from onbeat.rules.forecast.queues import Outcome, Predicted, Queue, Rank
 from onbeat.rules.forecast.scene import Ongoing, Scene
 from onbeat.rules.runs.overlap import settle_overlap
 from onbeat.rules.runs.queueing import NeverFits, blocked, quota_demands, shared_capacity
-from onbeat.rules.schedule.cron.zone import MINUTE
+from onbeat.rules.schedule.cron.zone import MINUTE, to_millis
 
 # Each task's runs, in the order in which they come due.
 Prediction = dict[str, list[Predicted]]
@@ -110,7 +112,7 @@ class _Simulation:
             self._release(join)
         if now in self.patience:
             for run in self.patience.pop(now):
-                if run.places:
+                if run.places and now >= run.held_until + run.profile.max_wait * bool(run.held_until):
                     self._close(run, "missed")
         if self.freed:
             self._hand_over()
@@ -139,7 +141,10 @@ class _Simulation:
         if turn.waiters or turn.used >= turn.size:
             action = settle_overlap(profile.overlap, busy=True)
             if action != "queue":
-                run.jams += (turn.jammed(self.now),)
+                if self.scene.windows and (held := [each for each in turn.holders if each.held_until > self.now]):
+                    run.held_by = held[0].held_by
+                else:
+                    run.jams += (turn.jammed(self.now),)
                 if action == "skip":
                     return self._close(run, "skipped")
                 for rival in [*turn.holders, *(waiter[2] for waiter in turn.waiters)]:
@@ -150,6 +155,8 @@ class _Simulation:
         if run.end is not None:
             return None
         lane = self._lane(run)
+        if self.scene.windows and (window := holding(self.scene.windows, run, self.now)):
+            return self._hold(run, lane.turn, window)
         if not run.has_turn:
             turn = lane.turn
             if (turn.waiters or turn.used >= turn.size) and not turn.has_room(1, self._rank(run)):
@@ -170,6 +177,13 @@ class _Simulation:
         run.start, run.holds = self.now, lane.holds
         length = run.profile.duration.at(self.luck()) if self.luck else lane.length
         return self._note(self.endings, self.now + length, run)
+
+    def _hold(self, run: Predicted, turn: Queue, window: Window) -> None:
+        if not run.has_turn and turn.has_room(1, self._rank(run)):
+            self._take_turn(run, turn)
+        self._requeue(run, ())
+        run.jams, run.held_by, run.held_until = (), window.gate, to_millis(window.end)
+        self._note(self.claims, run.held_until, run)
 
     def _is_stopped(self, run: Predicted, lane: _Lane) -> bool:
         rank, queues = self._rank(run), {queue.name: queue for queue, _ in lane.needs}

@@ -1,25 +1,42 @@
 """How a run counts towards the SLA rates, for reports and gauges alike."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import accumulate, product
 from typing import Literal, NamedTuple
 
 from onbeat.model.report import Figures, Lateness
+from onbeat.model.rollup import Stretch, Sums
 from onbeat.model.run import Run
 
 Start = Literal["on_time", "late"]
 End = Literal["succeeded", "failed", "missed", "skipped", "cancelled", "in_progress"]
 
 
-class Judgement(NamedTuple):
+class Verdict(NamedTuple):
     # None for a run that was missed, was excused by a pause, was dropped in time, or still has time.
     start: Start | None
     end: End
-    # From fire_at to the first attempt, in seconds.
-    lateness: float | None
-    breaches: int
+    breached_start: bool
+    breached_finish: bool
+
+
+_STARTS: tuple[Start | None, ...] = (None, "on_time", "late")
+_ENDS: tuple[End, ...] = ("succeeded", "failed", "missed", "skipped", "cancelled", "in_progress")
+# Roll-ups store a verdict as its place in this list, so the order is part of the stored format.
+VERDICTS = [Verdict(*parts) for parts in product(_STARTS, _ENDS, (False, True), (False, True))]
+_CODES = {verdict: code for code, verdict in enumerate(VERDICTS)}
+NO_LATENESS = -1
+
+
+class Judgement(NamedTuple):
+    # The place of its verdict in `VERDICTS`.
+    code: int
+    # From fire_at to the first attempt, in milliseconds.
+    lateness: int = NO_LATENESS
 
 
 def judge(run: Run) -> Judgement | None:
@@ -30,10 +47,14 @@ def judge(run: Run) -> Judgement | None:
     promised = late or first.start_by is not None
     if run.internal or (run.triggered_by == "backfill" and not promised) or (first.state == "scheduled" and not late):
         return None
+
+    def code(start: Start | None, end: End) -> int:
+        return _CODES[Verdict(start, end, late, "finish" in first.breaches)]
+
     end: End
     match first.state:
         case "missed" if first.started_at is None:
-            return Judgement(None, "missed", None, len(first.breaches))
+            return Judgement(code(None, "missed"))
         case "missed":
             # It began, and its retry waited too long.
             end = "failed"
@@ -42,45 +63,81 @@ def judge(run: Run) -> Judgement | None:
         case _:
             end = "in_progress"
     if first.started_at is None or not promised:
-        return Judgement("late" if late else None, end, None, len(first.breaches))
-    lateness = max((first.started_at - first.fire_at).total_seconds(), 0)
-    return Judgement("late" if late else "on_time", end, lateness, len(first.breaches))
+        return Judgement(code("late" if late else None, end))
+    lateness = max((first.started_at - first.fire_at) // timedelta(milliseconds=1), 0)
+    return Judgement(code("late" if late else "on_time", end), lateness)
 
 
-def slots_before(run: Run, instant: datetime) -> int:
+def slots_before(stretch: Stretch, instant: datetime) -> int:
     """How many slots of a missed stretch are before the instant. Only its ends are stored: they are spread evenly."""
-    assert run.slot is not None
-    assert run.last_slot is not None
-    steps = -((run.slot - instant) * (run.slots - 1) // (run.last_slot - run.slot))
-    return min(max(steps, 0), run.slots)
+    steps = -((stretch.slot - instant) * (stretch.slots - 1) // (stretch.last_slot - stretch.slot))
+    return min(max(steps, 0), stretch.slots)
 
 
-@dataclass
+def rounded(milliseconds: int) -> int:
+    """Returns the middle of the histogram's bin, which is within 2.5% of the value. Values under 20 stay as they are.
+
+    Bins begin at round numbers, so a percentile stays on its side of a target such as 60 seconds.
+    """
+    decade = 10 ** (len(str(milliseconds)) - 1)
+    width = max(decade // (20 if milliseconds < 2 * decade else 10 if milliseconds < 5 * decade else 5), 1)
+    return int(milliseconds - milliseconds % width + width // 2)
+
+
+@dataclass(slots=True)
 class Tally:
-    counts: Counter[str] = field(default_factory=Counter)
-    lateness: list[float] = field(default_factory=list)
+    """Counts runs by the code of their verdict, and by their lateness."""
 
-    def add(self, judgement: Judgement, slots: int = 1) -> None:
-        for name in ("runs", judgement.start, judgement.end):
-            if name:
-                self.counts[name] += slots
-        self.counts["breaches"] += judgement.breaches * slots
-        if judgement.lateness is not None:
-            self.lateness.append(judgement.lateness)
+    codes: dict[int, int] = field(default_factory=dict)
+    lateness: dict[int, int] = field(default_factory=dict)
+    latest: int = NO_LATENESS
+
+    def add(self, code: int, lateness: int = NO_LATENESS, slots: int = 1) -> None:
+        self.codes[code] = self.codes.get(code, 0) + slots
+        if lateness != NO_LATENESS:
+            self.lateness[lateness] = self.lateness.get(lateness, 0) + 1
+            self.latest = max(self.latest, lateness)
+
+    def merge(self, sums: Sums) -> None:
+        for own, more in ((self.codes, sums[0]), (self.lateness, sums[1])):
+            for value, count in more.items():
+                own[value] = own.get(value, 0) + count
+        self.latest = max(self.latest, sums[2])
+
+    @property
+    def sums(self) -> Sums:
+        return self.codes, self.lateness, self.latest
+
+    def binned(self) -> Sums:
+        """Returns the sums with lateness as a histogram, whose size does not grow with the number of runs."""
+        bins = Counter[int]()
+        for value, count in self.lateness.items():
+            bins[rounded(value)] += count
+        return self.codes, dict(bins), self.latest
 
     def figures(self) -> Figures:
-        counts = self.counts
+        counts = Counter[str]()
+        for code, runs in self.codes.items():
+            verdict = VERDICTS[code]
+            for name in filter(None, ("runs", verdict.start, verdict.end)):
+                counts[name] += runs
+            counts["breaches"] += runs * (verdict.breached_start + verdict.breached_finish)
+            counts["overran"] += runs * verdict.breached_finish
         due, ended = counts["on_time"] + counts["late"] + counts["missed"], counts["succeeded"] + counts["failed"]
         return Figures(
             **counts,
             on_time_rate=counts["on_time"] / due if due else None,
             success_rate=counts["succeeded"] / ended if ended else None,
-            lateness=_percentiles(sorted(self.lateness)),
+            finish_rate=1 - counts["overran"] / counts["runs"] if counts["runs"] else None,
+            lateness=self._percentiles(),
         )
 
+    def _percentiles(self) -> Lateness:
+        if not (values := sorted(self.lateness)):
+            return Lateness(p50=None, p95=None, p99=None, max=None)
+        ranks = list(accumulate(self.lateness[value] for value in values))
 
-def _percentiles(ordered: list[float]) -> Lateness:
-    def nearest_rank(percent: int) -> float | None:
-        return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None
+        def nearest_rank(percent: int) -> float:
+            return min(values[bisect_left(ranks, math.ceil(ranks[-1] * percent / 100))], self.latest) / 1000
 
-    return Lateness(p50=nearest_rank(50), p95=nearest_rank(95), p99=nearest_rank(99), max=nearest_rank(100))
+        return Lateness(p50=nearest_rank(50), p95=nearest_rank(95), p99=nearest_rank(99), max=self.latest / 1000)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from onbeat.model.errors import Fault, Invalid
+from onbeat.model.mail import SCHEME, is_mailto
 from onbeat.model.request import SecretRef
 from onbeat.model.target import DEFAULT_SHELL, Command, CommandTarget, JobTarget, Target, UrlTarget
 from onbeat.rules.requests import url_pattern
@@ -170,3 +171,11 @@ def _matches(text: str, glob: str) -> bool:
             return False
         position += len(piece)
     return text.endswith(last, position)
+
+
+def check_recipients(addresses: Sequence[str], globs: Sequence[str]) -> None:
+    """Raises `Invalid` unless each address matches `*`, or a glob such as `mailto:*@example.com` in any case."""
+    own = [glob.lower() for glob in globs if glob == EVERYTHING or is_mailto(glob)]
+    for url in (SCHEME + address.lower() for address in addresses):
+        if not any(_matches(url, glob) for glob in own):
+            raise Invalid("url", f"{url} is not in this tenant's allowed_targets")

@@ -36,6 +36,25 @@ class Schedule:
         slot = self._first_from((instant - EPOCH) // MILLISECOND + 1, self._end)
         return None if slot is None else to_datetime(slot)
 
+    def last_by(self, instant: datetime) -> datetime | None:
+        """The last slot at or before `instant`, or None. It is found by bisection."""
+        high = min(self._end, (instant - EPOCH) // MILLISECOND)
+        low = self._first_from(0, high)
+        while low is not None and low < high:
+            middle = (low + high + 1) // 2
+            found = self._first_from(middle, high)
+            low, high = (low, middle - 1) if found is None else (found, high)
+        return None if low is None else to_datetime(low)
+
+    @cached_property
+    def without_exclusions(self) -> "Schedule":
+        return Schedule(self._rhythm, self._zone, self._start, self._end, None)
+
+    @property
+    def exclusions(self) -> list[str]:
+        """What `exclude` leaves out, in English."""
+        return self._calendar.phrases() if self._calendar else []
+
     def includes(self, slot: datetime) -> bool:
         instant, rest = divmod(slot - EPOCH, MILLISECOND)
         return not rest and self._allows(instant) and self._rhythm.first_from(instant) == instant

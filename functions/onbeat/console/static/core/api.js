@@ -13,10 +13,24 @@ let free = AT_ONCE;
 /** @type {(() => void)[]} */
 const waiting = [];
 
+// A tab's polling takes no more than this share of its tenant's quota of requests.
+const QUOTA_SHARE = 0.25;
+const MAX_DEBT_MS = 30_000;
+let pollsResumeAt = 0;
+
+/** Milliseconds until this tab may poll again. */
+export const pollingDebt = () => Math.max(pollsResumeAt - performance.now(), 0);
+
+function spendQuota() {
+  const quota = session.requestsPerMinute;
+  if (quota) pollsResumeAt = performance.now() + Math.min(pollingDebt() + 60_000 / (quota * QUOTA_SHARE), MAX_DEBT_MS);
+}
+
 /** Fetches when fewer than `AT_ONCE` requests are out. @param {string} url @param {RequestInit} init */
 async function fetchInTurn(url, init) {
   if (free > 0) free -= 1;
   else await new Promise((resolve) => waiting.push(() => resolve(null)));
+  spendQuota();
   try {
     const signal = AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(init.signal ? [init.signal] : [])]);
     return await fetch(url, { ...init, signal });
@@ -49,6 +63,8 @@ export class ApiError extends Error {
     super(message);
     this.status = status;
     this.errors = errors;
+    /** Seconds, if the server said how long to wait. */
+    this.retryAfter = 0;
   }
 }
 
@@ -90,6 +106,7 @@ export async function send(method, path, { query = {}, body, headers = {}, signa
     problem.detail ?? `The server answered ${response.status}.`,
     problem.errors,
   );
+  error.retryAfter = Number(response.headers.get("Retry-After")) || 0;
   if (response.status === 401 && token && token === session.token) endSession(error.message);
   throw error;
 }
@@ -112,6 +129,10 @@ export const api = {
   /** @param {string} path @param {Query} [query] */
   delete: (path, query) => request("DELETE", path, { query }),
 };
+
+/** Whether the same request may work later. @param {unknown} error */
+export const isPassing = (error) =>
+  error instanceof ApiError && (!error.status || error.status === 429 || error.status >= 500);
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

@@ -8,8 +8,8 @@ import { address, go, href } from "./address.js";
 import { api } from "./api.js";
 import { h, patch } from "./dom.js";
 import { number } from "./format.js";
-import { live } from "./live.js";
 import { may, session, signOut } from "./session.js";
+import { watchStatus } from "./status.js";
 
 /** @typedef {{path: string, title: string, icon: string, key?: string, role?: Role, count?: keyof Health}} Place */
 
@@ -28,10 +28,13 @@ const PLACES = {
     { path: "/jobs", title: "Jobs", icon: "code", key: "j" },
     { path: "/pools", title: "Pools", icon: "lock", key: "p" },
     { path: "/agents", title: "Agents", icon: "host" },
+    { path: "/maintenance", title: "Maintenance", icon: "wrench", key: "m" },
   ],
   Plugins: [],
   Manage: [
     { path: "/audit", title: "Audit", icon: "audit", key: "u" },
+    { path: "/webhooks", title: "Webhooks", icon: "send", role: "admin" },
+    { path: "/secrets", title: "Secrets", icon: "hidden", role: "admin" },
     { path: "/keys", title: "Keys", icon: "key", role: "admin" },
     { path: "/tenants", title: "Tenants", icon: "tenants", role: "platform" },
   ],
@@ -118,7 +121,7 @@ function listenForShortcuts(signal) {
  * @param {{name: string, title: string}[]} plugins @param {() => void} redraw @param {AbortSignal} signal
  */
 export function drawFrame(plugins, redraw, signal) {
-  const { id, role, tenant } = session.identity;
+  const { id, name, role } = session.identity;
   const groups = {
     ...PLACES,
     Plugins: plugins.map(({ name, title }) => ({ path: `/plugins/${name}`, title, icon: "plugin" })),
@@ -155,7 +158,7 @@ export function drawFrame(plugins, redraw, signal) {
     null,
     preference("zone", "Show times in", { "": "Local time", utc: "UTC" }, redraw),
     preference("theme", "Theme", { "": "Auto", light: "Light", dark: "Dark" }, applyTheme),
-    h("span", { class: "muted", "data-tip": id }, `Signed in as ${role}`),
+    h("span", { class: "muted", "data-tip": id }, name ? `Signed in as ${name}, ${role}` : `Signed in as ${role}`),
     h("button", { class: "plain", onclick: showShortcuts }, "Shortcuts"),
     h("button", { class: "plain", onclick: signOut }, "Sign out"),
   );
@@ -163,17 +166,15 @@ export function drawFrame(plugins, redraw, signal) {
   const main = h("main", { tabindex: -1, class: "stack" });
   const skip = h("button", { class: "button skip", onclick: () => main.focus() }, "Skip to the page");
 
-  live(
-    () => api.get(`/tenants/${tenant}`),
-    (found) => ((health = found.health), void drawNav()),
-    { signal, quiet: true },
-  );
-  /** @param {Page<{name: string, enabled: boolean}>} flags */
-  const warnings = (flags) =>
-    flags.items.map(
-      ({ name, enabled }) => !enabled && notice("warn", "The flag ", code(name), " is off. ", FLAG_EFFECTS[name]),
-    );
-  const banner = live(() => api.get("/flags"), warnings, { every: 10, signal, quiet: true });
+  const banner = h("div", { class: "live" });
+  watchStatus((status) => {
+    health = status.health;
+    drawNav();
+    patch(banner, [
+      status.stopped.map((cause) => notice("bad", h("strong", null, "The scheduler is not working. "), `${cause}.`)),
+      status.flags_off.map((name) => notice("warn", "The flag ", code(name), " is off. ", FLAG_EFFECTS[name])),
+    ]);
+  }, signal);
   addEventListener("hashchange", () => (drawNav(), unfold(false)), { signal });
   listenForShortcuts(signal);
   drawNav();

@@ -1,6 +1,6 @@
 // Regions that keep themselves up to date, and rest while the tab is hidden.
 
-import { ApiError, messageOf } from "./api.js";
+import { ApiError, isPassing, messageOf, pollingDebt } from "./api.js";
 import { h, patch } from "./dom.js";
 import { onRefresh } from "./refresh.js";
 import { empty, notice } from "../ui/parts.js";
@@ -19,7 +19,7 @@ export function leavePage() {
 }
 
 /**
- * Waits so long, and then until the tab is visible. A refresh or the signal cuts it short.
+ * Waits so long, and then until the tab is visible and within its share of the quota. A refresh or the signal cuts it short.
  * @param {number} seconds @param {AbortSignal} signal @returns {Promise<void>}
  */
 export function rest(seconds, signal) {
@@ -32,8 +32,14 @@ export function rest(seconds, signal) {
       over.abort();
       resolve();
     };
-    const look = () => due && !document.hidden && wake();
-    const timer = setTimeout(() => ((due = true), look()), Math.min(seconds, 86400) * 1000);
+    function look() {
+      if (!due || document.hidden) return;
+      clearTimeout(timer);
+      // Each region that wakes puts the others off, so chance decides between them.
+      if (pollingDebt()) timer = setTimeout(look, pollingDebt() + Math.random() * 200);
+      else wake();
+    }
+    let timer = setTimeout(() => ((due = true), look()), Math.min(seconds, 86400) * 1000);
     document.addEventListener("visibilitychange", look, { signal: over.signal });
     onRefresh(wake, over.signal);
     signal.addEventListener("abort", wake, { signal: over.signal });
@@ -44,7 +50,7 @@ export function rest(seconds, signal) {
  * An element that shows `render(await load())`, again and again. When a load fails, what was shown stays, marked stale.
  * @template T
  * @param {() => Promise<T>} load @param {(data: T) => Child} render
- * @param {{every?: number, signal?: AbortSignal, quiet?: boolean}} [options] `quiet` shows no placeholder and no error.
+ * @param {{every?: number | (() => number), signal?: AbortSignal, quiet?: boolean}} [options] `quiet` shows no placeholder and no error.
  */
 export function live(load, render, { every = USUAL_SECONDS, signal = visit.signal, quiet = false } = {}) {
   const region = h(
@@ -62,13 +68,14 @@ export function live(load, render, { every = USUAL_SECONDS, signal = visit.signa
   /** @param {unknown} error */
   function fail(error) {
     const status = error instanceof ApiError ? error.status : -1;
-    if (shown?.at === location.hash && (status === 0 || status === 429 || status >= 500)) {
+    if (shown?.at === location.hash && isPassing(error)) {
       const stale = notice("warn", `${messageOf(error)} This may be out of date; trying again.`);
       stale.dataset.key = "stale";
       patch(region, [stale, render(shown.data)]);
     } else {
       const title =
-        { 403: "Not allowed", 404: "Not found", 422: "That request is not valid" }[status] ?? "This could not be loaded";
+        { 403: "Not allowed", 404: "Not found", 422: "That request is not valid" }[status] ??
+        "This could not be loaded";
       patch(region, h("div", { class: "card", role: "alert" }, empty(title, messageOf(error))));
     }
   }
@@ -77,6 +84,7 @@ export function live(load, render, { every = USUAL_SECONDS, signal = visit.signa
     while (!signal.aborted) {
       const began = performance.now();
       const at = location.hash;
+      let asked = 0;
       outdated = false;
       try {
         const data = await load();
@@ -90,11 +98,13 @@ export function live(load, render, { every = USUAL_SECONDS, signal = visit.signa
       } catch (error) {
         if (outdated || signal.aborted) continue;
         failures += 1;
+        asked = error instanceof ApiError ? error.retryAfter : 0;
         if (!quiet) fail(error);
       }
       // A server that answers slowly is asked less often.
       const took = (performance.now() - began) / 1000;
-      await rest(failures ? Math.min(failures * 2, MAX_RETRY_SECONDS) : Math.max(every - took, took * 2), signal);
+      const usual = Math.max((typeof every === "number" ? every : every()) - took, took * 2);
+      await rest(failures ? Math.max(Math.min(failures * 2, MAX_RETRY_SECONDS), asked) : usual, signal);
     }
   })();
   return region;

@@ -3,13 +3,16 @@
 import { drawSignIn } from "../pages/sign-in.js";
 import { card, empty, linkButton } from "../ui/parts.js";
 import { address, param } from "./address.js";
-import { api, messageOf } from "./api.js";
+import { api, ApiError, isPassing, messageOf } from "./api.js";
 import { h } from "./dom.js";
+import { plural } from "./format.js";
 import { applyTheme, drawFrame } from "./frame.js";
 import { toolkit } from "./kit.js";
 import { leavePage, pageSignal } from "./live.js";
 import { finishSignIn } from "./oidc.js";
 import { BASE, borrowToken, keepToken, session } from "./session.js";
+
+const RETRY_SECONDS = 5;
 
 /** The module in pages/ for each address. `*` is a name or an id. @type {Record<string, string>} */
 const PAGES = {
@@ -21,6 +24,7 @@ const PAGES = {
   "tasks/*": "task",
   "tasks/*/edit": "editor",
   "tasks/*/delayed": "delayed",
+  "tasks/*/revisions": "revisions",
   "new-task": "editor",
   runs: "runs",
   "runs/*": "run",
@@ -29,6 +33,9 @@ const PAGES = {
   jobs: "jobs",
   pools: "pools",
   agents: "agents",
+  maintenance: "maintenance",
+  webhooks: "webhooks",
+  secrets: "secrets",
   audit: "audit",
   keys: "keys",
   tenants: "tenants",
@@ -90,6 +97,17 @@ function askToSignIn(reason) {
   drawSignIn(reason, enter);
 }
 
+/** The credential is not at fault, so the user is not asked for another. @param {ApiError} error @param {AbortSignal} signal */
+function tryAgainSoon(error, signal) {
+  const seconds = error.retryAfter || RETRY_SECONDS;
+  const title = error.status === 429 ? "Too many requests" : "Onbeat does not answer";
+  const advice = `${error.message.replace(/\.$/, "")}. The console tries again in ${plural(seconds, "second")}.`;
+  const way = h("button", { class: "button", onclick: enter }, "Try now");
+  document.body.replaceChildren(h("main", { class: "sign-in", role: "alert" }, card(null, empty(title, advice, way))));
+  const timer = setTimeout(enter, seconds * 1000);
+  signal.addEventListener("abort", () => clearTimeout(timer));
+}
+
 async function enter() {
   if (!session.token) return askToSignIn("");
   const signal = close();
@@ -104,6 +122,7 @@ async function enter() {
     await showPage();
   } catch (error) {
     if (signal.aborted) return;
+    if (isPassing(error)) return tryAgainSoon(/** @type {ApiError} */ (error), signal);
     if (!session.chosenTenant) return askToSignIn(messageOf(error));
     const way = h("a", { class: "button", href: "#/" }, "Go to your own tenant");
     document.body.replaceChildren(

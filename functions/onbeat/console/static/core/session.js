@@ -11,6 +11,8 @@ export const session = {
   token: sessionStorage.getItem(NAME) ?? "",
   /** @type {Identity} */
   identity: { id: "", tenant: "", role: "viewer", tenants: [] },
+  /** The quota that this credential's requests count for, if any. @type {number | null} */
+  requestsPerMinute: null,
   /** The tenant that the address names, if any. */
   chosenTenant: "",
 };

@@ -2,7 +2,7 @@ import { param } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { time } from "../core/format.js";
 import { filters, list, searchFilter } from "../ui/lists.js";
-import { code, empty, header, link, muted, twoLines } from "../ui/parts.js";
+import { code, empty, header, link, muted, person, twoLines } from "../ui/parts.js";
 
 /** @param {Json} entry */
 function subject({ action, subject, detail }) {
@@ -22,7 +22,7 @@ const LAYOUT = [
   { title: "When", cell: (entry) => time(entry.at) },
   { title: "Action", cell: (entry) => code(entry.action) },
   { title: "Subject", cell: subject, grow: true },
-  { title: "Actor", cell: (entry) => h("span", { class: "name" }, entry.actor), wide: true },
+  { title: "Actor", cell: (entry) => h("span", { class: "name" }, person(entry, "actor")), wide: true },
   {
     title: "Role",
     cell: (entry) => muted(entry.role, entry.actor_tenant !== entry.tenant && `, from ${entry.actor_tenant}`),
@@ -36,7 +36,7 @@ export default function () {
     filters(
       searchFilter("action", "Action, such as task.pause"),
       searchFilter("subject", "Subject"),
-      searchFilter("actor", "Actor"),
+      searchFilter("actor", "Actor's id"),
     ),
     list("/audit", LAYOUT, {
       key: (entry) => entry.id,

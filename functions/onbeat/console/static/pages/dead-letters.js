@@ -124,6 +124,7 @@ export default function () {
       () =>
         loadPage("/runs", {
           state: "failed",
+          by: "finished",
           task: param("task"),
           dismissed: param("dismissed"),
           cursor: param("cursor"),

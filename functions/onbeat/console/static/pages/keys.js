@@ -4,7 +4,7 @@ import { ago } from "../core/format.js";
 import { may, session } from "../core/session.js";
 import { button, copyable, dialog, field, input, select } from "../ui/actions.js";
 import { list } from "../ui/lists.js";
-import { badge, code, empty, header, muted, notice, row, twoLines } from "../ui/parts.js";
+import { badge, code, empty, header, muted, notice, person, row, twoLines } from "../ui/parts.js";
 
 const ROLES = {
   viewer: "Viewer: reads only",
@@ -77,7 +77,7 @@ export default function () {
     },
     { title: "Role", cell: (key) => (key.queues.length ? `agent of ${key.queues.join(", ")}` : key.role) },
     { title: "Issued", cell: (key) => ago(key.created_at), wide: true },
-    { title: "By", cell: (key) => muted(key.created_by), wide: true },
+    { title: "By", cell: (key) => muted(person(key, "created_by")), wide: true },
     {
       title: "",
       cell: (key) => button("Revoke", () => revoke(key), { role: over(key.role), kind: "danger" }),

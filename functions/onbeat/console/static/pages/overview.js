@@ -1,9 +1,9 @@
 import { alertActions, alertTitle } from "../ui/alerts.js";
-import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { ago, between, duration, now, number, percent } from "../core/format.js";
+import { ago, duration, number, percent } from "../core/format.js";
 import { live } from "../core/live.js";
-import { may, session } from "../core/session.js";
+import { may } from "../core/session.js";
+import { loadOverview, refreshSeconds } from "../core/status.js";
 import { latenessChart, outcomesChart } from "../ui/charts.js";
 import {
   badge,
@@ -21,52 +21,48 @@ import {
   stats,
   table,
 } from "../ui/parts.js";
-import { periodFilter, rateStats, reports } from "../ui/report.js";
+import { periodFilter, periodQuery, rateStats } from "../ui/report.js";
 import { cancelButton, explanation, retryButton, runState, taskLink, why } from "../ui/runs.js";
 
-const SHOWN = 5;
-const LOOKED_AT = 30;
-const OVERDUE_MS = 5000;
 // The API stops counting here.
 const MAX_COUNT = 1000;
 
 /** @param {number} count */
 const counted = (count) => number(count) + (count >= MAX_COUNT ? "+" : "");
 
-/** The tenant's counts say which lists are worth asking for. */
-async function present() {
-  const { health } = /** @type {Tenant} */ (await api.get(`/tenants/${session.identity.tenant}`));
-  /** @param {number} count @param {string} path @param {Query} query @returns {Promise<any[]>} */
-  const some = async (count, path, query) => (count ? (await api.get(path, { limit: LOOKED_AT, ...query })).items : []);
-  const until = new Date(now() - OVERDUE_MS).toISOString();
-  const [alerts, failed, ...unfinished] = await Promise.all([
-    some(health.open_alerts, "/alerts", { state: "open", limit: SHOWN }),
-    some(health.dead_letters, "/runs", { state: "failed", limit: SHOWN }),
-    some(health.waiting, "/runs", { state: "waiting" }),
-    some(health.retrying, "/runs", { state: "retrying" }),
-    some(health.tasks, "/runs", { state: "scheduled", until }),
-    some(health.tasks, "/runs", { state: "running", until }),
-  ]);
-  /** @param {Run} run */
-  const behind = (run) =>
-    run.state === "running"
-      ? run.breaches.includes("finish")
-      : run.state !== "scheduled" || between(run.fire_at) * 1000 > OVERDUE_MS;
-  /** @type {Run[]} */
-  const late = [
-    ...new Map(
-      unfinished
-        .flat()
-        .filter(behind)
-        .map((run) => [run.id, run]),
-    ).values(),
-  ];
-  late.sort((a, b) => b.breaches.length - a.breaches.length || Date.parse(a.fire_at) - Date.parse(b.fire_at));
-  return { health, alerts, failed, late };
+/** Returns a function that loads the page in one request. The report comes only now and then. */
+function loader() {
+  /** @type {{report: SlaReport, of: string, until: number} | undefined} */
+  let kept;
+  return async () => {
+    const query = periodQuery();
+    const usable = kept?.of === query.period && performance.now() < kept.until ? kept : undefined;
+    const overview = await loadOverview({ ...query, report: !usable });
+    const report = /** @type {SlaReport} */ (overview.report ?? usable?.report);
+    kept = usable ?? { report, of: query.period, until: performance.now() + overview.refresh_report_seconds * 1000 };
+    return { ...overview, report };
+  };
 }
 
-/** @param {Run[]} late @param {Health} health */
-function lateCard(late, health) {
+/** What is known when no run is listed as late. "All clear" needs every run seen, and nothing else wrong. @param {Overview} overview */
+function verdict({ health, late_complete: complete, stopped, flags_off: off }) {
+  if (!complete)
+    return row(
+      badge("Not all checked", "warn"),
+      muted("Too many runs are in progress. The oldest are within their deadlines."),
+    );
+  const calm = "No run is waiting, retrying or past its deadline";
+  if (stopped.length || off.includes("dispatch")) return muted(`${calm}, but none can start.`);
+  if (health.open_alerts) return muted(`${calm}, but ${health.open_alerts === 1 ? "an alert is" : "alerts are"} open.`);
+  if (health.dead_letters) return muted(`${calm}, but there are dead letters.`);
+  return health.waiting || health.retrying
+    ? muted("Runs are on their way.")
+    : [badge("All clear", "good"), muted(`${calm}.`)];
+}
+
+/** @param {Overview} overview */
+function lateCard(overview) {
+  const { late, health } = overview;
   /** @type {Column<Run>[]} */
   const layout = [
     { title: "Run of", cell: (run) => link(h("span", { class: "name" }, run.task), `/runs/${run.id}`) },
@@ -84,22 +80,17 @@ function lateCard(late, health) {
       wide: true,
     },
   ];
-  const calm = h(
-    "div",
-    { class: "row" },
-    badge("All clear", "good"),
-    muted("No run is waiting, retrying or past its deadline."),
-  );
+  const calm = h("div", { class: "row" }, verdict(overview));
   const more = Object.entries({ waiting: health.waiting, retrying: health.retrying });
   const links = more.map(
     ([state, count]) =>
       count > 0 && h("span", { class: "more" }, link(`${counted(count)} ${state}`, "/runs", { state })),
   );
-  return card("Late or held up now", table(layout, late.slice(0, SHOWN), { key: (run) => run.id, empty: calm }), links);
+  return card("Late or held up now", table(layout, late, { key: (run) => run.id, empty: calm }), links);
 }
 
-/** @param {Alert[]} alerts @param {Run[]} failed */
-function troubleCards(alerts, failed) {
+/** @param {Overview} overview */
+function troubleCards({ alerts, dead_letters: failed, health }) {
   const open = alerts.map((alert) =>
     h(
       "div",
@@ -124,10 +115,14 @@ function troubleCards(alerts, failed) {
   /** @param {Child[]} entries @param {string} otherwise */
   const or = (entries, otherwise) => (entries.length ? entries : h("p", { class: "muted" }, otherwise));
   return columns(
-    card("Open alerts", or(open, "No alert is open."), link("All alerts", "/alerts")),
+    card(
+      "Open alerts",
+      or(open, "No alert is open."),
+      link(health.open_alerts > alerts.length ? `All ${counted(health.open_alerts)} alerts` : "All alerts", "/alerts"),
+    ),
     card(
       "Latest dead letters",
-      or(dead.slice(0, 3), "No failed run needs attention."),
+      or(dead.slice(0, 3), health.dead_letters ? "See the list." : "No failed run needs attention."),
       link("All dead letters", "/dead-letters"),
     ),
   );
@@ -144,6 +139,12 @@ function worstCard(report) {
     { title: "Late", cell: (each) => number(each.late), align: "right", wide: true },
     { title: "Missed", cell: (each) => number(each.missed), align: "right", wide: true },
     { title: "Failed", cell: (each) => number(each.failed), align: "right", wide: true },
+    {
+      title: "Overran",
+      cell: (each) => judged(number(each.overran), each.met.finish_rate ?? null),
+      align: "right",
+      unless: (each) => !each.overran,
+    },
     { title: "On time", cell: (each) => judged(percent(each.on_time_rate), each.met.on_time_rate), align: "right" },
     { title: "Succeeded", cell: (each) => judged(percent(each.success_rate), each.met.success_rate), align: "right" },
     {
@@ -160,11 +161,11 @@ function worstCard(report) {
 }
 
 export default function () {
-  const report = reports({ limit: 8 });
   const body = live(
-    () => Promise.all([present(), report()]),
-    ([{ health, alerts, failed, late }, { data, error }]) => {
-      if (!health.tasks && !data?.totals.runs && !health.dead_letters && !health.open_alerts) {
+    loader(),
+    (overview) => {
+      const { health, report: data } = overview;
+      if (!health.tasks && !data.totals.runs && !health.dead_letters && !health.open_alerts) {
         const advice = [
           "Make one here, apply a file with ",
           code("onbeat apply"),
@@ -189,13 +190,14 @@ export default function () {
       );
       return [
         stats(rateStats(data), backlog, dead),
-        lateCard(late, health),
-        troubleCards(alerts, failed),
-        error && notice("warn", `The report could not be loaded. ${error}`),
-        data?.partial && notice("info", data.notes.join(" ")),
-        data && [columns(latenessChart(data), outcomesChart(data)), worstCard(data)],
+        lateCard(overview),
+        troubleCards(overview),
+        data.partial && notice("info", data.notes.filter((note) => note.startsWith("This report")).join(" ")),
+        columns(latenessChart(data), outcomesChart(data)),
+        worstCard(data),
       ];
     },
+    { every: refreshSeconds },
   );
   return [header("Overview", null, periodFilter()), body];
 }

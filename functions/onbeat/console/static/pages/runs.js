@@ -10,10 +10,11 @@ export default function () {
       searchFilter("task", "A task's full name"),
       searchFilter("key", "A whole key"),
       choiceFilter("state", "State", STATE_CHOICES),
+      choiceFilter("by", "Order", { "": "By due time", started: "By start", finished: "By finish" }),
     ),
     list("/runs", [RUN.task, RUN.key, RUN.due, RUN.state, RUN.why, RUN.late, RUN.took, RUN.attempts, RUN.action], {
       key: (run) => run.id,
-      query: () => ({ task: param("task"), key: param("key"), state: param("state") }),
+      query: () => ({ task: param("task"), key: param("key"), state: param("state"), by: param("by") }),
       empty: () =>
         empty(
           param("task") || param("key") || param("state") ? "No run matches" : "No runs yet",

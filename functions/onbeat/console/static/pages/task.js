@@ -19,6 +19,7 @@ import {
   link,
   linkButton,
   notice,
+  person,
   row,
   stat,
   stats,
@@ -28,6 +29,7 @@ import { periodFilter, rateStats, reports } from "../ui/report.js";
 import { RUN, STATE_CHOICES } from "../ui/runs.js";
 import { askToBackfill, askToDelete, askToRun, pauseButton, runButton } from "../ui/task-actions.js";
 import { TARGETS } from "../ui/task-form.js";
+import { whyCard } from "../ui/why.js";
 
 const DELAYED_SHOWN = 3;
 
@@ -60,6 +62,14 @@ function settings(task) {
         task.sla.finish_within && `, finish within ${task.sla.finish_within}`,
         task.sla.finish_by && `, finish by ${task.sla.finish_by}`,
       ],
+      "On failure":
+        task.on_failure &&
+        [
+          task.on_failure.alert_after && `Alert after ${task.on_failure.alert_after}`,
+          task.on_failure.pause_after && `Pause after ${task.on_failure.pause_after}`,
+        ]
+          .filter(Boolean)
+          .join(" · "),
       Needs: needs.length > 0 && link(words(needs.join(", ")), "/pools"),
       Labels:
         labels.length > 0 &&
@@ -68,6 +78,8 @@ function settings(task) {
       Changed: [
         ago(task.updated_at),
         ` (revision ${task.revision}) · `,
+        link("Revisions", `/tasks/${task.name}/revisions`),
+        " · ",
         link("Audit", "/audit", { subject: task.name }),
       ],
     }),
@@ -104,7 +116,8 @@ export default function (name) {
           "warn",
           h("strong", null, "Paused "),
           ago(task.pause.since),
-          ` by ${task.pause.by}`,
+          " by ",
+          person(task.pause, "by"),
           task.pause.until && [", until ", time(task.pause.until)],
           task.pause.reason ? `: ${task.pause.reason}` : ".",
         ),
@@ -151,5 +164,6 @@ export default function (name) {
     delayed,
     filters(h("h2", null, "Runs"), searchFilter("key", "A whole key"), choiceFilter("state", "State", STATE_CHOICES)),
     runs,
+    whyCard(name),
   ];
 }

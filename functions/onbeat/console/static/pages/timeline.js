@@ -6,6 +6,7 @@ import { live } from "../core/live.js";
 import { legend, swatch, timeTicks } from "../ui/charts.js";
 import { applyButton, conflictEntry } from "../ui/conflicts.js";
 import { choiceFilter, filters, loadPage, pager, searchFilter } from "../ui/lists.js";
+import { concerns, subjectOf } from "../ui/maintenance.js";
 import { badge, card, empty, header, muted, notice } from "../ui/parts.js";
 import { prose } from "../ui/prose.js";
 import { MARK_HEIGHTS, runTip, runTone } from "../ui/runs.js";
@@ -87,6 +88,18 @@ function painter(back, ahead) {
       });
   }
 
+  /** @param {MaintenanceWindow} window */
+  function band(window) {
+    const [start, end] = [window.from, window.to].map((at) => share(Date.parse(at)));
+    const tip = `Maintenance · ${subjectOf(window)}\n${dateTime(window.from)} to ${dateTime(window.to)}\n${window.reason ?? ""}`;
+    const width = across(Math.max(end - start, 1 / COLUMNS));
+    return (
+      start < 1 &&
+      end > 0 &&
+      svg("rect", { class: "maintenance", x: across(start), width, height: "100%", "data-tip": tip.trim() })
+    );
+  }
+
   /** @param {Conflict} conflict */
   function flags(conflict) {
     const apart = new Map(conflict.times.map((at) => [Math.floor(share(Date.parse(at)) * 60), at]));
@@ -117,8 +130,8 @@ function painter(back, ahead) {
         svg("text", { x: here, y: 16, class: "now-label", "text-anchor": "middle" }, "Now"),
       ),
     ),
-    /** @param {Lane} task @param {Run[]} past @param {ForecastRun[]} coming @param {Conflict[]} conflicts */
-    lane(task, past, coming, conflicts) {
+    /** @param {Lane} task @param {Run[]} past @param {ForecastRun[]} coming @param {Conflict[]} conflicts @param {MaintenanceWindow[]} windows */
+    lane(task, past, coming, conflicts, windows) {
       const oldest = past.length === PAST_RUNS ? share(Date.parse(past[PAST_RUNS - 1].fire_at)) : 0;
       const label = `${plural(past.length, "past run")}, ${number(coming.length)} forecast, ${plural(conflicts.length, "conflict")}`;
       return h(
@@ -129,6 +142,7 @@ function painter(back, ahead) {
           "svg",
           { role: "img", "aria-label": label },
           svg("rect", { class: "future", x: here, width: "100%", height: "100%" }),
+          windows.map(band),
           ticks.map(({ x }) => svg("line", { class: "grid", x1: x, x2: x, y2: "100%" })),
           oldest > 0 &&
             svg("rect", {
@@ -177,6 +191,8 @@ export default function () {
   const past = histories(PAST_RUNS);
   /** @type {(query: Query, version: string) => Promise<{data?: Forecast, error?: string}>} */
   const forecasts = seldom("/forecast", 60);
+  /** @type {(query: Query, version: string) => Promise<{data?: Page<MaintenanceWindow>}>} */
+  const maintenance = seldom("/maintenance", 15, () => ({ since: new Date(now() - 24 * HOUR).toISOString() }));
   const steps = pager();
   const span = () => SPANS[Object.hasOwn(SPANS, param("span")) ? param("span") : ""];
   let applied = 0;
@@ -186,17 +202,18 @@ export default function () {
     const which = { prefix: param("prefix"), label: param("label"), cursor: param("cursor"), limit: LANES };
     const conflicting = param("show") === "conflicts";
     const listing = conflicting ? undefined : loadPage("/tasks", which);
-    const [listed, { data, error }] = await Promise.all([
+    const [listed, planned, { data, error }] = await Promise.all([
       listing,
+      maintenance({ limit: 500 }, ""),
       forecasts({ ...which, conflicting, hours: span()[1] }, String(applied)),
     ]);
     /** @type {Lane[]} */
     const tasks = listed?.items ?? data?.timeline.map((lane) => ({ name: lane.task })) ?? [];
     await past.update(tasks);
-    return { tasks, next: (listed ?? data)?.next_cursor ?? null, data, error };
+    return { tasks, next: (listed ?? data)?.next_cursor ?? null, data, error, windows: planned.data?.items ?? [] };
   }
 
-  const body = live(load, ({ tasks, next, data, error }) => {
+  const body = live(load, ({ tasks, next, data, error, windows }) => {
     const paint = painter(span()[0], span()[1]);
     const lanes = tasks.map((task) => {
       const coming = (!task.paused && data?.timeline.find((lane) => lane.task === task.name)?.runs) || [];
@@ -205,6 +222,9 @@ export default function () {
         past.of(task),
         coming,
         data?.conflicts.filter((conflict) => conflict.tasks.includes(task.name)) ?? [],
+        windows.filter(
+          (each) => concerns(each, task) || coming.some((run) => run.waits_for === `maintenance:${each.id}`),
+        ),
       );
     });
     const key = legend({
@@ -214,6 +234,7 @@ export default function () {
       "Failed or lost": swatch("bad", 20),
       Skipped: swatch("muted", 5),
       Forecast: swatch("planned"),
+      ...(windows.length > 0 && { Maintenance: svg("rect", { class: "maintenance", x: 1, width: 12, height: 20 }) }),
       Conflict: svg("path", { class: "clash", d: "M1.5 6h11l-5.5 8z" }),
     });
     const picture = lanes.length

@@ -41,6 +41,12 @@ export const link = (text, path, query) => h("a", { href: href(path, query) }, t
 export const linkButton = (text, path, query, kind = "") =>
   h("a", { class: `button ${kind}`, href: href(path, query) }, text);
 
+/** Someone by name, with their id on hover. @param {Json} record @param {string} field Such as `created_by`. */
+export function person(record, field) {
+  const [id, name] = [record[field], record[`${field}_name`]];
+  return h("span", { "data-tip": name && id }, name ?? id);
+}
+
 /** A line, with a quieter one below it. @param {Child} first @param {Child} second */
 export const twoLines = (first, second) => [
   h("div", { class: "first" }, first),
@@ -59,6 +65,7 @@ const STATES = {
   lost: ["bad", "warn"],
   missed: ["bad", "warn"],
   paused: ["warn", "pause"],
+  excluded: ["muted", "muted"],
   active: ["good", "good"],
   open: ["bad", "bell"],
   resolved: ["good", "good"],

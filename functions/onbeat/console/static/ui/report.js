@@ -7,7 +7,7 @@ import { choiceFilter } from "./lists.js";
 import { badge, stat } from "./parts.js";
 
 /** Hours, and the bucket that gives a readable number of bars. @type {Record<string, [number, string]>} */
-const PERIODS = { "": [24, "30m"], "1h": [1, "1m"], "6h": [6, "10m"], "7d": [168, "3h"] };
+const PERIODS = { "": [24, "1h"], "1h": [1, "1m"], "6h": [6, "10m"], "7d": [168, "3h"] };
 const period = () => PERIODS[Object.hasOwn(PERIODS, param("period")) ? param("period") : ""];
 
 export const periodFilter = () =>
@@ -17,6 +17,9 @@ export const periodFilter = () =>
     "6h": "Last 6 hours",
     "7d": "Last 7 days",
   });
+
+/** The chosen period, as `/overview` takes it. */
+export const periodQuery = () => ({ period: `${period()[0]}h`, bucket: period()[1] });
 
 /** @param {Query} query @returns {() => Promise<{data?: SlaReport, error?: string}>} */
 export function reports(query) {
@@ -28,9 +31,11 @@ export function reports(query) {
 export function rateStats(report) {
   if (!report) return ["On time", "Succeeded", "Lateness, p95"].map((label) => stat(label, "…"));
   const { totals, targets } = report;
+  // Figures that end a minute early still judge the period. Those that lack its start do not.
+  const whole = !report.partial || report.covered_until !== report.until;
   /** @param {boolean | null} met @param {string} target */
   const verdict = (met, target) => [
-    met !== null && (met ? badge("Met", "good") : badge("Not met", "bad")),
+    met !== null && (met ? whole && badge("Met", "good") : badge("Not met", "bad")),
     `Target ${target}`,
   ];
   return [

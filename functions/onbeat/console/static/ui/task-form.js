@@ -202,6 +202,8 @@ export function taskForm(task) {
           entry("sla.start_within", "Start within", { example: "60s" }),
           entry("sla.finish_within", "Finish within"),
           entry("sla.finish_by", "Finish by", { example: "06:00" }),
+          entry("on_failure.alert_after", "Alert after failures", { as: AS.number }),
+          entry("on_failure.pause_after", "Pause after failures", { as: AS.number }),
         ),
       ),
     ),
@@ -209,7 +211,7 @@ export function taskForm(task) {
   // These defaults would be refused if the type of target were changed.
   if (rest.target?.method === "POST") delete rest.target.method;
   if (rest.target?.completion === "reply") delete rest.target.completion;
-  for (const part of [rest.trigger, rest.target, rest.sla, rest]) prune(part ?? {});
+  for (const part of [rest.trigger, rest.target, rest.sla, rest.on_failure, rest]) prune(part ?? {});
   const others = h(
     "textarea",
     { rows: 8, spellcheck: "false", placeholder: '{"jitter": "30s"}' },
