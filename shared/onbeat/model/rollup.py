@@ -21,8 +21,8 @@ LEVELS: dict[Level, tuple[timedelta, timedelta]] = {
 
 # Milliseconds into the hour, what follows the task's digest in the id, the verdict's code, and the lateness or -1.
 Entry = tuple[int, str, int, int]
-# Runs by the code of their verdict, runs by their lateness, and the greatest lateness. Lateness is in milliseconds.
-Sums = tuple[dict[int, int], dict[int, int], int]
+# Runs by the code of their verdict; the bins of a histogram of lateness, and the runs in each; the greatest lateness.
+Sums = tuple[dict[int, int], list[int], list[int], int]
 
 
 def rollup_partition(tenant: str, kind: str) -> str:

@@ -15,7 +15,7 @@ from onbeat.engine.monitoring.rollups import counting, ledgers, totals
 from onbeat.model.rollup import Recount, RollupDue, Summary, rollup_partition, rollup_partitions
 from onbeat.model.run import instant_in
 from onbeat.model.time import format_instant, parse_instant
-from onbeat.rules.runs.sla import rounded
+from onbeat.rules.runs.sla import BIN_MIDDLES, bin_of
 from tests.engine import acts
 from tests.engine.monitoring.test_reports import report
 from tests.simulation.figures import count_of, counts_in
@@ -80,6 +80,9 @@ def test_stored_history_is_counted_and_any_period_bucket_and_task_is_exact(world
 
 
 def test_rounding_is_within_its_stated_error_and_keeps_the_side_of_the_target():
+    def rounded(value):
+        return BIN_MIDDLES[bin_of(value)]
+
     for value in (*range(3000), *range(59_000, 62_000), *(Random(1).sample(range(10**10), 3000))):
         assert abs(rounded(value) - value) <= 0.025 * value
         assert (rounded(value) < 60_000, rounded(rounded(value))) == (value < 60_000, rounded(value))

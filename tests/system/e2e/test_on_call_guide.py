@@ -39,7 +39,7 @@ def test_only_the_critical_task_pages_and_mails_and_its_recovery_resolves_the_in
     ordinary = server.call("GET", "/tasks/billing") | {"name": "cleanup", "labels": {"tier": "low"}}
     server.call("POST", "/tasks", ordinary)
     for name in ("cleanup", "billing"):
-        assert server.cli("trigger", name, "--wait").returncode == 1
+        assert server.cli("trigger", name, "--wait").returncode == 3
     eventually(lambda: len(server.items("/alerts?kind=task_failing")) == 2 and pager.incidents and mail.mails)
     receiver.answer("/run", Reply())
     for name in ("cleanup", "billing"):

@@ -1,11 +1,12 @@
 """How a run counts towards the SLA rates, for reports and gauges alike."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from typing import Literal, NamedTuple
 
 from onbeat.model.report import Figures, Lateness
@@ -74,46 +75,57 @@ def slots_before(stretch: Stretch, instant: datetime) -> int:
     return min(max(steps, 0), stretch.slots)
 
 
-def rounded(milliseconds: int) -> int:
-    """Returns the middle of the histogram's bin, which is within 2.5% of the value. Values under 20 stay as they are.
+def _bin_starts() -> Iterator[int]:
+    start = 0
+    while start < 10**13:
+        yield start
+        decade = 10 ** (len(str(start)) - 1)
+        start += max(decade // (20 if start < 2 * decade else 10 if start < 5 * decade else 5), 1)
 
-    Bins begin at round numbers, so a percentile stays on its side of a target such as 60 seconds.
-    """
-    decade = 10 ** (len(str(milliseconds)) - 1)
-    width = max(decade // (20 if milliseconds < 2 * decade else 10 if milliseconds < 5 * decade else 5), 1)
-    return int(milliseconds - milliseconds % width + width // 2)
+
+# The histogram of lateness, in milliseconds. Its bins are part of the stored format. They begin at round numbers, so a
+# percentile stays on its side of a target such as 60 seconds. A bin's middle is within 2.5% of all its values.
+_BIN_STARTS = list(_bin_starts())
+BIN_MIDDLES = [(start + end) // 2 for start, end in pairwise(_BIN_STARTS)]
+
+
+def bin_of(milliseconds: int) -> int:
+    return min(bisect_right(_BIN_STARTS, milliseconds), len(BIN_MIDDLES)) - 1
 
 
 @dataclass(slots=True)
 class Tally:
-    """Counts runs by the code of their verdict, and by their lateness."""
+    """Counts runs by the code of their verdict, and by their lateness: exactly if they come singly, or else by bin."""
 
     codes: dict[int, int] = field(default_factory=dict)
-    lateness: dict[int, int] = field(default_factory=dict)
+    exact: list[int] = field(default_factory=list)
+    bins: list[int] = field(default_factory=list)
     latest: int = NO_LATENESS
 
     def add(self, code: int, lateness: int = NO_LATENESS, slots: int = 1) -> None:
         self.codes[code] = self.codes.get(code, 0) + slots
         if lateness != NO_LATENESS:
-            self.lateness[lateness] = self.lateness.get(lateness, 0) + 1
-            self.latest = max(self.latest, lateness)
+            self.exact.append(lateness)
 
     def merge(self, sums: Sums) -> None:
-        for own, more in ((self.codes, sums[0]), (self.lateness, sums[1])):
-            for value, count in more.items():
-                own[value] = own.get(value, 0) + count
-        self.latest = max(self.latest, sums[2])
+        codes, numbers, counts, latest = sums
+        for code, runs in codes.items():
+            self.codes[code] = self.codes.get(code, 0) + runs
+        bins = self.bins
+        if latest > self.latest:
+            self.latest = latest
+            bins += [0] * (bin_of(latest) + 1 - len(bins))
+        for number, runs in zip(numbers, counts, strict=True):
+            bins[number] += runs
 
-    @property
-    def sums(self) -> Sums:
-        return self.codes, self.lateness, self.latest
+    def absorb(self, other: "Tally") -> None:
+        self.merge((other.codes, list(range(len(other.bins))), other.bins, other.latest))
+        self.exact += other.exact
 
     def binned(self) -> Sums:
-        """Returns the sums with lateness as a histogram, whose size does not grow with the number of runs."""
-        bins = Counter[int]()
-        for value, count in self.lateness.items():
-            bins[rounded(value)] += count
-        return self.codes, dict(bins), self.latest
+        """Returns sums whose size does not grow with the number of runs."""
+        bins = Counter(map(bin_of, self.exact)) + Counter(dict(enumerate(self.bins)))
+        return self.codes, list(bins), list(bins.values()), max([self.latest, *self.exact])
 
     def figures(self) -> Figures:
         counts = Counter[str]()
@@ -133,11 +145,13 @@ class Tally:
         )
 
     def _percentiles(self) -> Lateness:
-        if not (values := sorted(self.lateness)):
+        counts = Counter(self.exact)
+        counts.update({middle: runs for middle, runs in zip(BIN_MIDDLES, self.bins, strict=False) if runs})
+        if not (values := sorted(counts)):
             return Lateness(p50=None, p95=None, p99=None, max=None)
-        ranks = list(accumulate(self.lateness[value] for value in values))
+        ranks, latest = list(accumulate(map(counts.__getitem__, values))), max([self.latest, *self.exact])
 
         def nearest_rank(percent: int) -> float:
-            return min(values[bisect_left(ranks, math.ceil(ranks[-1] * percent / 100))], self.latest) / 1000
+            return min(values[bisect_left(ranks, math.ceil(ranks[-1] * percent / 100))], latest) / 1000
 
-        return Lateness(p50=nearest_rank(50), p95=nearest_rank(95), p99=nearest_rank(99), max=self.latest / 1000)
+        return Lateness(p50=nearest_rank(50), p95=nearest_rank(95), p99=nearest_rank(99), max=latest / 1000)

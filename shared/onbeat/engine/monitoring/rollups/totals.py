@@ -40,7 +40,7 @@ class Totals:
     def total(self) -> Tally:
         total = Tally()
         for tally in self.buckets.values():
-            total.merge(tally.sums)
+            total.absorb(tally)
         return total
 
     def number_of(self, at: datetime) -> int:
