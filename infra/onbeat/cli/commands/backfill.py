@@ -8,8 +8,7 @@ import typer
 from onbeat.cli import output
 from onbeat.cli.client import connect, segment
 from onbeat.cli.commands.following import show_started
-from onbeat.cli.commands.tasks import TaskName
-from onbeat.cli.options import RUNS, DryRun, Json, Tenant, Wait, instant
+from onbeat.cli.options import RUNS, DryRun, Json, TaskName, Tenant, Wait, instant
 from onbeat.cli.output import counted
 
 

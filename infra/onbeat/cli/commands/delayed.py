@@ -7,9 +7,8 @@ import typer
 
 from onbeat.cli import output
 from onbeat.cli.client import connect, segment
-from onbeat.cli.commands.tasks import TaskName
 from onbeat.cli.commands.trigger import Param, ParamsFile, given_params
-from onbeat.cli.options import RUNS, Json, Limit, Tenant, instant
+from onbeat.cli.options import RUNS, Json, Limit, TaskName, Tenant, instant
 from onbeat.cli.output import when
 
 Key = Annotated[str, typer.Argument(metavar="KEY", help="Who or what the run is for, such as a user's id.")]

@@ -9,9 +9,8 @@ from onbeat.cli import output
 from onbeat.cli.client import Refused, connect, segment
 from onbeat.cli.commands.following import show_started
 from onbeat.cli.commands.pipelines import trigger_pipeline
-from onbeat.cli.commands.tasks import TaskName
 from onbeat.cli.files.reading import read_object
-from onbeat.cli.options import RUNS, Json, Tenant, Wait, instant, pairs
+from onbeat.cli.options import RUNS, Json, TaskName, Tenant, Wait, instant, pairs
 from onbeat.cli.output import Failure
 
 Param = Annotated[

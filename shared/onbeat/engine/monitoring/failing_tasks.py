@@ -26,7 +26,7 @@ def after_failure(txn: Transaction, stats: TaskStats, run: Run, follow_up: Follo
     stored = policy = None
     with suppress(Damaged):
         stored = txn.get(StoredTask, StoredTask.key_of(stats.tenant, stats.task))
-        policy = stored and stored.spec.on_failure
+        policy = stored.spec.on_failure if stored else None
     if stored is None or policy is None:
         return stats
     in_a_row, paused = stats.failures_in_a_row, stored.paused(txn.now)
