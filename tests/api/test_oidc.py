@@ -213,3 +213,21 @@ def test_a_browser_is_told_how_to_sign_in(provider, world):
 
 def test_without_a_provider_only_keys_are_on(world):
     assert world.request("GET", "/auth/config", token="").json == {"oidc": None}
+
+
+@pytest.mark.parametrize(
+    ("claims", "shown"),
+    [
+        ({"name": "Night operator", "email": "ops@example.com"}, "Night operator"),
+        ({"email": "ops@example.com"}, "ops@example.com"),
+        ({"name": "two\nlines", "email": "ops@example.com"}, "ops@example.com"),
+        ({}, None),
+    ],
+)
+def test_the_audit_log_shows_a_user_by_the_name_or_email_in_their_token(provider, world, claims, shown):
+    task = {"name": "a", "target": {"url": "https://target.example/run"}}
+    world.request("POST", "/tasks", task, token=provider.token("onbeat:default:admin", **claims))
+
+    newest = world.request("GET", "/audit").json["items"][0]
+
+    assert (newest["actor"], newest["actor_name"]) == ("user:u-1", shown)

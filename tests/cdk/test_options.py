@@ -249,3 +249,12 @@ def test_a_wrong_task_is_named_at_synth_and_adds_nothing(scheduler, fields, mess
         scheduler.add_task(**{"name": "task", "target": "https://example.com/"} | fields)
 
     assert len(scheduler.node.children) == before
+
+
+def test_only_the_executor_sends_mail_and_only_from_the_given_address(full, plain):
+    conditions = [each["Condition"] for each in full.statements("Executor") if each["Action"] == "ses:SendRawEmail"]
+
+    assert conditions
+    assert all(each == {"StringEquals": {"ses:FromAddress": "onbeat@example.com"}} for each in conditions)
+    assert full["Api/Function"]["Environment"]["Variables"]["ONBEAT_MAIL_FROM"] == "onbeat@example.com"
+    assert full.granted("Api", "ses:SendRawEmail") == plain.granted("Executor", "ses:SendRawEmail") == []
