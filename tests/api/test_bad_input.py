@@ -117,8 +117,8 @@ def test_a_query_may_be_written_as_forms_and_shells_write_it(world):
 def test_an_unknown_path_or_method_is_a_problem_too(world):
     assert world.request("GET", "/nowhere").json["status"] == 404
     assert world.request("GET", "/tasks/%00%ff").status == 404
-    reply = world.request("PATCH", "/tasks/a")
-    assert (reply.status, reply.headers["Allow"]) == (405, "DELETE, GET")
+    reply = world.request("PUT", "/tasks/a")
+    assert (reply.status, reply.headers["Allow"]) == (405, "DELETE, GET, PATCH")
 
 
 ODD = [

@@ -207,6 +207,7 @@ def test_a_browser_is_told_how_to_sign_in(provider, world):
         "audience": "console",
         "authorization_endpoint": provider.receiver.url("/authorization_endpoint"),
         "token_endpoint": provider.receiver.url("/token_endpoint"),
+        "end_session_endpoint": None,
         "scopes": ["openid"],
     }
 

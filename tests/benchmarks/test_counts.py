@@ -17,16 +17,16 @@ CASES = {name: COST_CASES[name] for name in ("groups", "spread")}
 CASES["tenants"] = replace(COST_CASES["tenants"], tasks=20, tenants=20)
 # For one cycle of each case: 300 runs of which nine fail once, or 60 of which three do.
 EXACT = {
-    "request:dynamodb:transact_write_items": (409, 409, 146),
+    "request:dynamodb:transact_write_items": (410, 412, 146),
     "events": (618, 618, 126),
     "express": (9, 9, 3),
     "transitions": (0, 0, 0),
 }
 # These move a little with the timing of requests.
 NEAR = {
-    "write": (4168, 4169, 1213),
-    "read": (4285, 5394, 2088),
-    "request": (1888, 4647, 1690),
+    "write": (4185, 4205, 1213),
+    "read": (4521, 5676, 2088),
+    "request": (1936, 4725, 1690),
 }
 
 
@@ -64,7 +64,7 @@ def test_the_details_of_a_case_add_up_to_its_totals():
 
 
 def test_an_idle_stack_writes_only_its_heartbeats_and_costs_under_its_target():
-    expected = {"write": 31, "invocations": 32, "sqs": 45, "request:dynamodb": 1761, "read": 1081}
+    expected = {"write": 35, "invocations": 32, "sqs": 45, "request:dynamodb": 1807, "read": 1123}
     assert {name: total(workloads.idle({}), name) for name in expected} == expected
     assert sum(prices.dollars(report.idle_month({})).values()) < report.IDLE_TARGET
 
@@ -108,6 +108,7 @@ def test_the_page_has_a_place_for_every_table():
     tables = report.tables({name: measured(name) for name in CASES}, {"load": small_load()})
     page = report.filled(
         PAGE.read_text(),
-        tables | {"idle": "", "agent": "", "groups": (steps := report.steps_by_meter(measured("groups")))},
+        tables
+        | {"idle": "", "agent": "", "overview": "", "groups": (steps := report.steps_by_meter(measured("groups")))},
     )
     assert [table for table in (*tables.values(), steps) if page.count(table) != 1] == []

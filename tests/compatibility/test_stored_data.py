@@ -43,6 +43,9 @@ def with_fields_of(old, new):
         return {name: with_fields_of(value, new[name]) for name, value in old.items() if name in new}
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return list(map(with_fields_of, old, new))
+    if isinstance(old, str) and "/runbooks/" in old:
+        # The link has gained a query, which names the tenant and the task.
+        return new.partition("?")[0] if "?" not in old else new
     return new
 
 

@@ -82,7 +82,7 @@ def test_reconciliation_reports_a_tick_that_never_came(aws, monkeypatch):
     expect_passes(aws.engine)
     let_pass(monkeypatch, 6)
     reconcile.handler({"step": "cursors"}, Context())
-    assert alerted(aws) == {"clock", "preflight", "sweep", "monitor", "deadlines", "cleanup", "delayed"}
+    assert alerted(aws) == {"clock", "preflight", "sweep", "monitor", "deadlines", "cleanup", "delayed", "rollups"}
     assert "The preflight pass has not finished for 6m" in ready(aws)[1]
     CALLS["sweep"]()
     CALLS["preflight"]()

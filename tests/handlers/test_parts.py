@@ -89,12 +89,12 @@ def test_each_tenant_is_checked_by_one_part(aws, parts):
         transact(aws.engine, lambda txn, watch=watch: txn.put(watch))
     sweep.handler(sqs_event({}), ITSELF)
     checked = []
-    for part in parts():
+    for part in (each for each in parts() if each["part"]["name"] == "monitor"):
         sweep.handler(part, ITSELF)
         checked.append(sum(bool(w.looked_at) for w in Reader(aws.engine.store).query(Watch, WATCH_PARTITION, limit=99)))
     assert 0 < checked[0] < checked[1] == 8
     reconcile.handler({"step": "leases"}, ITSELF)
-    assert Counter(part["part"]["name"] for part in parts()) == {"monitor": 2, "leases": 2}
+    assert Counter(part["part"]["name"] for part in parts()) == {"monitor": 2, "leases": 2, "rollups": 2}
 
 
 def test_a_part_that_keeps_failing_is_reported_though_the_others_work(aws, monkeypatch):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from tests.simulation.customers import REMIND, Customers
-from tests.simulation.figures import judge_report
+from tests.simulation.figures import TRUE_FIGURES, judge_report
 from tests.simulation.pipelines import BACKFILL, Pipelines
 from tests.simulation.rows import FOR_EVER, RunRow, Version, in_force, length_of, require, time_of
 from tests.simulation.shards import Shards
@@ -112,6 +112,7 @@ class TenantModel:
         self.pipelines.judge(self.runs)
         self.customers.judge(self.runs, [cancel[1:] for cancel in self._evidence.cancels if cancel[0] == self._name])
         self._judge_events()
+        require(self._name in self._evidence.reports, TRUE_FIGURES, "no report could be made")
         judge_report(self._evidence.reports[self._name], self.runs)
 
     def _run_written(self, commit, old, new):

@@ -45,7 +45,7 @@ class Api:
     def _serve(self, request: Request, route: Route, in_path: dict[str, str]) -> Response:
         try:
             if route.access != "anyone" and route.access != "callback":
-                request.caller = self._doorkeeper.admit(request, route.access)
+                request.caller = self._doorkeeper.admit(request, route.dry_run_access or route.access)
             key = request.header("idempotency-key") if route.takes_idempotency_key else None
             return self._once(route, request, in_path, key) if key else _call(route, request, in_path)
         except Exception as error:

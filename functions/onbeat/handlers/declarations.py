@@ -81,7 +81,7 @@ def withdraw(engine: Engine, declarer: Declarer) -> None:
         return
     current = readable_task(reader, declarer.tenant, declarer.task)
     if current and len(resources) == 1 and current.document.get("managed_by") == declarer.actor.id:
-        raise_first(delete_each(engine, declarer.actor, [declarer.task]))
+        raise_first(delete_each(engine, declarer.actor, [declarer.task], keep_pause=True))
         current = None
     transact(engine, lambda txn: _record(txn, declarer, None, keep_earlier=current is not None))
 

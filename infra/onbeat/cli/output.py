@@ -16,6 +16,10 @@ MAX_CELL = 140
 
 # Control characters, line separators, lone surrogates and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A command's code for a colour. In a stored log, U+FFFD stands for the escape character.
+_COLOUR_CODE = re.compile(r"[\x1b\ufffd]\[([0-9;]{0,40})m")
+# Reset, bold, and the text's colour. Others could hide text.
+_HARMLESS_CODES = re.compile(r"(?:(?:0?[01]?|22|[39][1-7]|39|38;5;[0-9]+|38;2(?:;[0-9]+){3})(?:;|$))+")
 _COLOURS = {
     **dict.fromkeys(("succeeded", "active", "on"), "green"),
     **dict.fromkeys(("failed", "missed", "timed_out", "lost", "off"), "red"),
@@ -40,6 +44,17 @@ def safe(text: object) -> str:
 def say(text: object = "", colour: str | None = None) -> None:
     """One line of the result, on standard output."""
     print(_painted(safe(text), sys.stdout, colour))
+
+
+def say_coloured(text: str, colour: str | None = None) -> None:
+    """One line of a log. Its colour codes colour it in a terminal, and are dropped elsewhere."""
+    parts = _COLOUR_CODE.split(text)
+    if len(parts) == 1 or not _in_colour(sys.stdout):
+        say("".join(parts[::2]), colour)
+        return
+    parts[::2] = map(safe, parts[::2])
+    parts[1::2] = (f"\x1b[{code}m" if _HARMLESS_CODES.fullmatch(code) else "" for code in parts[1::2])
+    print("".join(parts) + "\x1b[0m")
 
 
 def note(text: object, colour: str | None = None) -> None:
@@ -142,7 +157,11 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
+def _in_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def _painted(text: str, stream: TextIO, colour: str | None = None, *, bold: bool = False) -> str:
-    if (colour or bold) and stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+    if (colour or bold) and _in_colour(stream):
         return typer.style(text, fg=colour, bold=bold or None)
     return text

@@ -70,3 +70,7 @@ Note = Annotated[str, Field(max_length=500)]
 def upper_case(value: object) -> object:
     """For a field that may be written in either case."""
     return value.upper() if isinstance(value, str) else value
+
+
+# Text to look for.
+Search = Annotated[str, Field(min_length=1, max_length=256)]

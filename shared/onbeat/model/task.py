@@ -150,6 +150,14 @@ class Pause(Document):
     def covers(self, instant: datetime) -> bool:
         return self.since <= instant and (self.until is None or instant < self.until)
 
+    def in_force(self, now: datetime) -> bool:
+        # Not `covers`: a pause made on a machine whose clock is ahead has begun all the same.
+        return self.until is None or now < self.until
+
+    def outlasts(self, until: datetime | None) -> bool:
+        """Whether it ends later than a pause until that time, where None is until the task is resumed."""
+        return until is not None and (self.until is None or self.until > until)
+
 
 def task_partition(tenant: str, *, internal: bool = False) -> str:
     return f"{'internal' if internal else 'task'}#{tenant}"
@@ -241,8 +249,7 @@ class StoredTask(Record):
         return self
 
     def paused(self, now: datetime) -> bool:
-        # Not `covers`: a pause made on a machine whose clock is ahead has begun all the same.
-        return self.pause is not None and (self.pause.until is None or now < self.pause.until)
+        return self.pause is not None and self.pause.in_force(now)
 
 
 class Cursor(Record):

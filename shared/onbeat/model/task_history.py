@@ -49,6 +49,8 @@ class LastRevision(Record):
     tenant: str
     task: str
     revision: int
+    # For a task that was paused, and went only because its file or its plugin did.
+    pause: Pause | None = None
 
     @staticmethod
     def key_of(tenant: str, task: str) -> Key:

@@ -10,7 +10,7 @@ from onbeat.model.document import Document
 from onbeat.model.maintenance import Window
 from onbeat.model.names import Name
 from onbeat.model.policy import PACKAGED
-from onbeat.model.record import ALONE, Key, Record
+from onbeat.model.record import ALONE, Key, Record, digest
 from onbeat.model.task import MAX_POOL_UNITS, Units
 
 TENANT_PARTITION = "tenant"
@@ -70,6 +70,11 @@ class Tenant(Record):
     @property
     def key(self) -> Key:
         return self.key_of(self.name)
+
+    @property
+    def version(self) -> str:
+        """It differs between two tenants of one name, and whenever their limits do."""
+        return digest(self.created_at.isoformat(), self.limits.model_dump_json())
 
     @property
     def format_version(self) -> int:

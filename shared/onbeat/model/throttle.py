@@ -7,7 +7,7 @@ from pydantic import Discriminator, Field, StrictInt, Tag
 
 from onbeat.model.document import HIDDEN_TAG, Document
 from onbeat.model.names import Name
-from onbeat.model.record import Key, Record
+from onbeat.model.record import Key, Record, digest
 from onbeat.model.time import Duration, duration_between
 
 MAX_THROTTLES = 1000
@@ -50,6 +50,10 @@ class NamedThrottle(Record):
     name: str
     rate: Rate
     updated_at: datetime
+
+    @property
+    def version(self) -> str:
+        return digest(self.updated_at.isoformat(), self.rate.model_dump_json())
 
     @staticmethod
     def key_of(tenant: str, name: str) -> Key:

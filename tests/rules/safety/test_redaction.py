@@ -3,7 +3,8 @@ import json
 import pytest
 
 from onbeat.model.errors import Invalid
-from onbeat.rules.safety.redaction import REDACTED, looks_secret, redact, redact_task, restore, scrub, secrets_in
+from onbeat.rules.safety.redaction import REDACTED, looks_secret, redact, redact_task, scrub, secrets_in
+from onbeat.rules.safety.restoring import restore
 
 
 @pytest.mark.parametrize(

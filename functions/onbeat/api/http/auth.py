@@ -29,6 +29,7 @@ class SignIn(BaseModel):
     audience: str
     authorization_endpoint: str | None
     token_endpoint: str | None
+    end_session_endpoint: str | None = None
     scopes: list[str]
 
 

@@ -66,6 +66,7 @@ class _Provider:
     fetched_at: float
     authorization_endpoint: str | None
     token_endpoint: str | None
+    end_session_endpoint: str | None
     keys: list[dict[str, Any]]
 
     def key(self, identity: object) -> dict[str, Any] | None:
@@ -109,6 +110,7 @@ class OidcVerifier:
             audience=settings.audience,
             authorization_endpoint=provider.authorization_endpoint,
             token_endpoint=provider.token_endpoint,
+            end_session_endpoint=provider.end_session_endpoint,
             scopes=list(settings.scopes),
         )
 
@@ -184,8 +186,10 @@ class OidcVerifier:
         if not isinstance(keys := _fetch(keys_url).get("keys"), list):
             raise ValueError("its jwks_uri lists no keys")
         signing = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
-        endpoints = _endpoint(about, "authorization_endpoint"), _endpoint(about, "token_endpoint")
-        return _Provider(self._monotonic(), *endpoints, signing)
+        authorize, token, end = (
+            _endpoint(about, f"{name}_endpoint") for name in ("authorization", "token", "end_session")
+        )
+        return _Provider(self._monotonic(), authorize, token, end, signing)
 
 
 def _endpoint(about: dict[str, Any], name: str) -> str | None:

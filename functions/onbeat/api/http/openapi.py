@@ -108,8 +108,9 @@ def _published(schema: Any, names: dict[str, str]) -> Any:
     if isinstance(schema.get("$ref"), str):
         renamed["$ref"] = _REFERENCE.format(model=names[schema["$ref"].rpartition("/")[2]])
     if isinstance(schema.get("pattern"), str):
-        # JSON Schema's patterns are ECMAScript's, which cannot read Python's named groups.
-        renamed["pattern"] = re.sub(r"\(\?P<\w+>", "(", schema["pattern"])
+        renamed["pattern"] = _ecmascript(schema["pattern"])
+    if "patternProperties" in schema:
+        renamed["patternProperties"] = {_ecmascript(key): inner for key, inner in renamed["patternProperties"].items()}
     return renamed
 
 
@@ -151,3 +152,8 @@ def _operation(route: Route, query: dict[str, Any], reply: object, problem: obje
         "parameters": parameters,
         "responses": responses,
     }
+
+
+def _ecmascript(pattern: str) -> str:
+    """JSON Schema's patterns are ECMAScript's, which cannot read Python's named groups."""
+    return re.sub(r"\(\?P<\w+>", "(", pattern)

@@ -124,6 +124,8 @@ class Route:
     spanning: str | None = None
     # Whether it takes an `Idempotency-Key`, as every POST does.
     remembered: bool = False
+    # A lesser role that may make a dry run. The route itself refuses that role anything else.
+    dry_run_access: KeyRole | None = None
 
     @property
     def takes_idempotency_key(self) -> bool:

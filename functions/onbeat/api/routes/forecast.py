@@ -9,8 +9,9 @@ from onbeat.api.routes.tasks import Label, labels_in
 from onbeat.engine.core import task_queries
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.forecast import on_request
+from onbeat.engine.tenants.tenants import require_tenant
 from onbeat.model.document import Document
-from onbeat.model.names import Name
+from onbeat.model.names import Name, Search
 from onbeat.model.task import StoredTask
 from onbeat.rules.forecast import picture
 from onbeat.rules.forecast.profile import Basis
@@ -29,6 +30,7 @@ class ForecastQuery(Document):
     task: tuple[Name, ...] = Field((), description="Show only these tasks")
     label: tuple[Label, ...] = Field((), description="Only tasks with all these labels: name=value, or a name alone")
     prefix: Name | None = Field(None, description="Only tasks whose names start with this")
+    search: Search | None = Field(None, description="Only tasks whose names or descriptions hold this, in any case")
     conflicting: bool = Field(False, description="Show only the tasks that are in a conflict on the timeline")
     limit: int = Field(50, ge=0, le=500, description="How many lanes")
     cursor: Cursor | None = Field(None, description="The next_cursor of the previous page of the timeline")
@@ -72,6 +74,8 @@ class ForecastView(BaseModel):
         description="One row (a lane) for each task that has a run in the period, sorted by name"
     )
     next_cursor: str | None
+    revisions: dict[str, int] = Field(description="Those of the tasks that the suggestions change, for If-Match")
+    tenant_version: str = Field(description="For If-Match, with a suggestion that changes the tenant")
     notes: list[str] = Field(description="What the forecast had to assume or leave out")
 
 
@@ -84,11 +88,13 @@ def get_forecast(request: Request, query: ForecastQuery) -> ForecastView:
     engine, now = request.engine, request.engine.clock.now()
     for name in query.task:
         task_queries.require_task(Reader(engine.store), request.tenant, name)
-    labelled, prefix = task_queries.TaskFilter(labels_in(query.label)), query.prefix or ""
+    labelled, prefix = task_queries.TaskFilter(labels_in(query.label), search=query.search or ""), query.prefix or ""
+    revisions, tenant_version = {}, require_tenant(Reader(engine.store), request.tenant).version
 
     def wanted(task: StoredTask) -> bool:
+        revisions[task.name] = task.revision
         named = task.name.startswith(prefix) and (not query.task or task.name in query.task)
-        return named and (not query.label or labelled.keeps(task, now))
+        return named and (not (query.label or query.search) or labelled.keeps(task, now))
 
     made = on_request.forecast(engine, request.tenant, timedelta(hours=query.hours), wanted)
     lanes, after = _lanes(made, query)
@@ -104,6 +110,10 @@ def get_forecast(request: Request, query: ForecastQuery) -> ForecastView:
         conflict_count=made.conflict_count,
         timeline=lanes,
         next_cursor=cursor_of(after),
+        revisions={
+            change.task: revisions[change.task] for each in made.conflicts for change in each.changes if change.task
+        },
+        tenant_version=tenant_version,
         notes=made.notes,
     )
 

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, JsonValue, StrictInt
 
+from onbeat.api.http.conditions import if_match
 from onbeat.api.http.routing import Answer, Items, Paging, Request, Routes, items_of
-from onbeat.api.routes.tasks import if_match, shown_task
+from onbeat.api.routes.tasks import shown_task
 from onbeat.api.routes.views import RunView, TaskView, run_view
 from onbeat.engine.core import actors
 from onbeat.engine.core.paging import page_of

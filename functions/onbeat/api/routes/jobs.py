@@ -54,6 +54,9 @@ class DefinitionView(BaseModel):
     package: str | None = Field(description="The plugin that defines it")
     per_tenant: bool | None
     params_schema: dict[str, Any] | None = Field(description="A JSON Schema, or null if it takes no params")
+    params: dict[str, Any] = Field(
+        description="The job's own, which a run gets unless it is given others. Secrets are redacted"
+    )
     trigger: dict[str, Any] | None
     schedule: str
     timeout: str

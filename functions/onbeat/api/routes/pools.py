@@ -31,6 +31,7 @@ class PoolView(BaseModel):
     capacity: int | None = Field(description="The pool's units, or null if there is no limit")
     used: int
     waiting: int
+    holding: int = Field(description="How many runs hold units")
     holders: list[Share] = Field(description=f"The first {MAX_SHOWN}")
     waiters: list[Share] = Field(
         description=f"The first {MAX_SHOWN} waiting runs, in the order in which they will start"
@@ -109,6 +110,7 @@ def _view(request: Request, reader: Reader, pool: Pool) -> PoolView:
         capacity=None if capacity == math.inf else int(capacity),
         used=pool.used(now),
         waiting=pool.waiting,
+        holding=len(pool.holders),
         holders=[Share(run_id=run_id, task=tasks.get(run_id), units=units) for run_id, units in holders],
         waiters=[Share(run_id=run_id, task=tasks.get(run_id), units=units) for run_id, units in waiters],
     )

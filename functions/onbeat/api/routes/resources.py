@@ -3,6 +3,7 @@
 from onbeat.api.routes import (
     agents,
     alerts,
+    apply,
     audit,
     callbacks,
     delayed,
@@ -13,9 +14,12 @@ from onbeat.api.routes import (
     keys,
     maintenance,
     overview,
+    pauses,
     pipelines,
     pools,
+    previews,
     reports,
+    run_actions,
     runs,
     secrets,
     service,
@@ -27,8 +31,9 @@ from onbeat.api.routes import (
 )
 from onbeat.console import files as console
 
-_SCHEDULING = (tasks, delayed, runs, stream, jobs, callbacks, events, pools, throttles, pipelines, agents)
+_TASKS = (tasks, apply, previews, pauses)
+_SCHEDULING = (delayed, runs, run_actions, stream, jobs, callbacks, events, pools, throttles, pipelines, agents)
 _WATCHING = (overview, history, forecast, maintenance, reports, alerts, webhooks, audit)
 _PLATFORM = (tenants, keys, secrets, service, console)
 
-ROUTES = [route for resource in (*_SCHEDULING, *_WATCHING, *_PLATFORM) for route in resource.routes]
+ROUTES = [route for resource in (*_TASKS, *_SCHEDULING, *_WATCHING, *_PLATFORM) for route in resource.routes]

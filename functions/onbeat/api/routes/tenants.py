@@ -1,10 +1,11 @@
-"""Routes for tenants and flags."""
+"""Routes for what the platform sets: tenants, flags and SLA classes."""
 
 from datetime import datetime
 
 from pydantic import BaseModel, Field, StrictBool
 
 from onbeat.api.http.auth import visit
+from onbeat.api.http.conditions import etag, precondition
 from onbeat.api.http.routing import Answer, Items, Paging, Request, Routes, items_of
 from onbeat.engine.background import erasure
 from onbeat.engine.core.context import Engine
@@ -17,6 +18,7 @@ from onbeat.model.alert import open_alert_partition
 from onbeat.model.document import Document, validate
 from onbeat.model.errors import NotFound
 from onbeat.model.names import Name, TenantName
+from onbeat.model.policy import Sla
 from onbeat.model.tenant import FLAG_ALIASES, FLAGS, TENANT_PARTITION, Flag, Limits, TaskCount, Tenant
 
 MAX_COUNTED = 1000
@@ -56,20 +58,24 @@ def list_tenants(request: Request, query: Paging) -> Items[TenantView]:
 
 
 @routes.add("GET", "/tenants/{name}", "viewer")
-def get_tenant(request: Request, name: TenantName) -> TenantView:
-    """Get your own tenant. The role platform can get any tenant."""
+def get_tenant(request: Request, name: TenantName) -> Answer[TenantView]:
+    """Get your own tenant, with its `ETag`. The role platform can get any tenant."""
     visit(request.engine, request.actor, name)
-    return _view(request.engine, tenants.require_tenant(Reader(request.engine.store), name))
+    tenant = tenants.require_tenant(Reader(request.engine.store), name)
+    return Answer(_view(request.engine, tenant), headers=etag(tenant.version))
 
 
-@routes.add("PUT", "/tenants/{name}", "platform", 201, 200, reads=Limits)
+@routes.add("PUT", "/tenants/{name}", "platform", 201, 200, reads=Limits, remembered=True)
 def put_tenant(request: Request, name: TenantName) -> Answer[TenantView]:
-    """Create a tenant (201) or change it (200). A field that is left out keeps its value."""
+    """Create a tenant (201) or change it (200). A field that is left out keeps its value.
+
+    It takes `If-Match` and `If-None-Match: *`.
+    """
     read_only = TenantView.model_fields.keys() - Limits.model_fields.keys()
     given = validate(Limits, {field: value for field, value in request.json.items() if field not in read_only})
-    tenant, created = tenants.put_tenant(request.engine, request.actor, name, given)
+    tenant, created = tenants.put_tenant(request.engine, request.actor, name, given, precondition(request))
     jobs.sync(request.engine, name)
-    return Answer(_view(request.engine, tenant), 201 if created else 200)
+    return Answer(_view(request.engine, tenant), 201 if created else 200, etag(tenant.version))
 
 
 class Deleting(Document):
@@ -79,7 +85,19 @@ class Deleting(Document):
 @routes.add("DELETE", "/tenants/{name}", "platform", 204)
 def delete_tenant(request: Request, name: TenantName, query: Deleting) -> None:
     """Delete a tenant, with its keys, secrets and history."""
-    erasure.delete_tenant(request.engine, request.actor.at_home, name, force=query.force)
+    erasure.delete_tenant(
+        request.engine, request.actor.at_home, name, force=query.force, expected=precondition(request)
+    )
+
+
+class SlaClasses(BaseModel):
+    classes: dict[str, Sla]
+
+
+@routes.add("GET", "/sla-classes", "viewer")
+def list_sla_classes(request: Request) -> SlaClasses:
+    """List the classes that a task's `sla` may name, with their deadlines."""
+    return SlaClasses(classes=dict(request.engine.settings.sla_classes))
 
 
 class Switch(Document):

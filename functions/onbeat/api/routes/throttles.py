@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
+from onbeat.api.http.conditions import etag, precondition
 from onbeat.api.http.routing import Answer, Items, Paging, Request, Routes, items_of
 from onbeat.engine.core.paging import page_of_partition
 from onbeat.engine.core.reader import Reader
@@ -13,6 +14,7 @@ from onbeat.engine.tasks import throttles
 from onbeat.model.document import validate
 from onbeat.model.names import Name
 from onbeat.model.pool import Pool, pool_name
+from onbeat.model.precondition import UNCONDITIONAL, Precondition
 from onbeat.model.throttle import NamedThrottle, Rate, throttle_partition
 
 routes = Routes()
@@ -34,23 +36,29 @@ def list_throttles(request: Request, query: Paging) -> Items[ThrottleView]:
 
 
 @routes.add("GET", "/throttles/{name}", "viewer")
-def get_throttle(request: Request, name: Name) -> ThrottleView:
-    """Get a throttle."""
-    return _views(request, [throttles.require_throttle(Reader(request.engine.store), request.tenant, name)])[0]
+def get_throttle(request: Request, name: Name) -> Answer[ThrottleView]:
+    """Get a throttle, with its `ETag`."""
+    throttle = throttles.require_throttle(Reader(request.engine.store), request.tenant, name)
+    return Answer(_views(request, [throttle])[0], headers=etag(throttle.version))
 
 
-@routes.add("PUT", "/throttles/{name}", "admin", 201, 200, reads=Rate)
+@routes.add("PUT", "/throttles/{name}", "admin", 201, 200, reads=Rate, remembered=True)
 def put_throttle(request: Request, name: Name) -> Answer[ThrottleView]:
-    """Create a throttle (201), or change it (200). The change applies to the runs that are waiting too."""
+    """Create a throttle (201), or change it (200). The change applies to the runs that are waiting too.
+
+    It takes `If-Match` and `If-None-Match: *`.
+    """
     read_only = ThrottleView.model_fields.keys() - Rate.model_fields.keys()
     rate = validate(Rate, {field: value for field, value in request.json.items() if field not in read_only})
-    throttle, created = put_for_jobs_too(request, name, rate)
-    return Answer(_views(request, [throttle])[0], 201 if created else 200)
+    throttle, created = put_for_jobs_too(request, name, rate, precondition(request))
+    return Answer(_views(request, [throttle])[0], 201 if created else 200, etag(throttle.version))
 
 
-def put_for_jobs_too(request: Request, name: str, rate: Rate) -> tuple[NamedThrottle, bool]:
+def put_for_jobs_too(
+    request: Request, name: str, rate: Rate, expected: Precondition = UNCONDITIONAL
+) -> tuple[NamedThrottle, bool]:
     """A job that names the throttle could not become a task without it."""
-    throttle, created = throttles.put_throttle(request.engine, request.actor, name, rate)
+    throttle, created = throttles.put_throttle(request.engine, request.actor, name, rate, expected)
     if created and any(job.document.get("throttle") == name for job in request.engine.catalog.values()):
         jobs.sync(request.engine, request.tenant)
     return throttle, created

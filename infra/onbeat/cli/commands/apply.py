@@ -39,6 +39,7 @@ def apply(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print a diff, and exit 2 if there is one.")] = False,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Mark the tasks as managed by this name.")] = None,
     prune: Annotated[bool, typer.Option("--prune", help="Delete the owner's tasks that are not in the files.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail, and change nothing, if there is a warning.")] = False,
     as_json: Json = False,
     tenant: Tenant = None,
 ) -> None:
@@ -54,9 +55,12 @@ def apply(
     throttles = _review_throttles(client, read)
     changes = _review(client, tasks, read.faults, throttles)
     strays = _strays(client, owner, {change["name"] for change in changes}) if prune else []
-    if not dry_run:
-        changes = _carry_out(client, tasks, changes, strays, throttles)
     _drop_warnings_of_absence(changes)
+    warnings = len(read.empty) + sum(len(change["warnings"]) for change in changes)
+    refused = strict and warnings > 0
+    if not (dry_run or refused):
+        changes = _carry_out(client, tasks, changes, strays, throttles)
+        _drop_warnings_of_absence(changes)
     changes += [
         {"name": task["name"], "change": "delete", "changed": [], "before": as_written(task), "after": None}
         | {"warnings": []}
@@ -69,7 +73,11 @@ def apply(
     if as_json:
         output.print_json(changes)
     else:
-        _show(changes, dry_run=dry_run)
+        _show(changes, dry_run=dry_run or refused)
+    if dry_run and "[redacted]" in str(changes) and client.get("/whoami")["role"] in ("viewer", "operator"):
+        output.note("Secret values were not compared, since that needs the role admin.")
+    if refused:
+        raise Failure(f"Found {counted(warnings, 'warning')}, which --strict refuses. Nothing was changed.")
     if dry_run and any(change["change"] != "none" for change in changes):
         raise typer.Exit(DRIFT)
 
@@ -205,7 +213,8 @@ def _carry_out(
             done |= {change["name"]: change for change in _send(client, chunk, dry_run=False)}
         for task in strays:
             # At the revision that was listed, so that a task which another owner has just taken is left alone.
-            client.delete(f"/tasks/{segment(task['name'])}", headers={"If-Match": f'"{task["revision"]}"'})
+            listed = {"If-Match": f'"{task["revision"]}"'}
+            client.delete(f"/tasks/{segment(task['name'])}", {"keep_pause": True}, listed)
     except Failure as error:
         message = f"{str(error).rstrip('.')}. Some tasks may have been changed; apply again to finish."
         raise Failure(message, error.lines) from None

@@ -48,5 +48,5 @@ def _print(line: dict[str, Any]) -> None:
     """A message's later lines are indented, so that none can pass for an entry of its own."""
     opening = f"{output.when(line['at'])} {line['level']:<7} {line['source']:<6} "
     for text in line["message"].rstrip("\n").split("\n"):
-        output.say(opening + text.expandtabs(4), _COLOURS.get(line["level"]))
+        output.say_coloured(opening + text.expandtabs(4), _COLOURS.get(line["level"]))
         opening = " " * len(opening)

@@ -20,6 +20,7 @@ def pause(
     reason: Reason = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Resume at this instant, or date (UTC).")] = None,
     span: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="Resume after this long.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Shorten a pause that would last longer.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
     tenant: Tenant = None,
@@ -28,5 +29,7 @@ def pause(
     if until is not None and span is not None:
         raise typer.BadParameter("cannot be given with --until", param_hint="--for")
     end = instant(until, "--until", ahead=True) or instant(span, "--for", ahead=True)
-    body = {"reason": reason, "until": end} | task_selection(task, label, every=every, dry_run=dry_run)
+    body = {"reason": reason, "until": end, "replace": replace} | task_selection(
+        task, label, every=every, dry_run=dry_run
+    )
     act_on_tasks(connect(tenant), "pause", task, body, as_json=as_json)

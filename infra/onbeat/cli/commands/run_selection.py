@@ -41,14 +41,17 @@ def show_outcome(run: dict[str, Any], outcome: str, *, as_json: bool) -> None:
 def act_on_runs(verb: str, body: dict[str, Any], tenant: str | None, *, as_json: bool) -> None:
     """Retries, cancels or dismisses every run that matches the filter in `body`, and prints their ids."""
     client, dry_run = connect(tenant), body["dry_run"]
-    matched, runs = 0, []
+    matched, runs, passed_over = 0, [], []
     for page in client.batches(partial(client.post, changes=not dry_run), f"/runs/{verb}", body):
         matched += page["matched"]
         runs += page["runs"]
+        passed_over += page["passed_over"]
         for run_id in () if as_json else page["runs"]:
             output.say(run_id)
     if as_json:
-        output.print_json({"matched": matched, "runs": runs, "dry_run": dry_run})
+        output.print_json({"matched": matched, "runs": runs, "passed_over": passed_over, "dry_run": dry_run})
     else:
+        for each in passed_over:
+            output.note(f"Passed over: {each['reason']}.")
         others = f", of {matched} that matched" if matched != len(runs) else ""
         output.say(f"{f'Would {verb}' if dry_run else _DONE[verb]} {counted(len(runs), 'run')}{others}.")

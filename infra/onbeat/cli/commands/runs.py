@@ -55,6 +55,9 @@ def list_runs(
         Order | None, typer.Option(help="The time to sort by, and that --since and --until mean. By default, the slot.")
     ] = None,
     dismissed: Annotated[bool, typer.Option("--dismissed", help="The failed runs that were dismissed.")] = False,
+    with_dismissed: Annotated[
+        bool, typer.Option("--with-dismissed", help="With --state failed, the dismissed runs too.")
+    ] = False,
     limit: Limit = 50,
     as_json: Json = False,
     tenant: Tenant = None,
@@ -63,7 +66,8 @@ def list_runs(
 
     --since alone also takes in the runs of earlier slots that have started since then, such as a backfill's.
     """
-    query = {"task": task, "key": key, "state": state, "dismissed": dismissed or None, **period(since, until)}
+    which = "any" if with_dismissed else dismissed or None
+    query = {"task": task, "key": key, "state": state, "dismissed": which, **period(since, until)}
     # One more than is shown, to know whether there are more.
     client, most = connect(tenant), limit and limit + 1
     runs = list(client.items("/runs", query | {"by": by}, most))
@@ -164,6 +168,8 @@ def progress_of(run: dict[str, Any]) -> str | None:
     if not (progress := run["progress"]):
         return None
     total = "" if progress["total"] is None else f" of {progress['total']}"
+    if total and progress["done"] > progress["total"]:
+        total = f" (expected {progress['total']})"
     return f"{progress['done']}{total} done" + (f", {progress['failed']} failed" if progress["failed"] else "")
 
 

@@ -37,6 +37,8 @@ def act_on_tasks(client: Client, verb: str, name: str | None, body: dict[str, An
         if as_json:
             output.print_json(task)
         else:
+            # The pause that stands may be an earlier, longer one.
+            until = f" until {when(task['pause']['until'])}" if task["pause"] and task["pause"]["until"] else ""
             upcoming = f"; its next run is at {when(task['next_run_at'])}" if task["next_run_at"] else ""
             output.say(f"{verb}d {name}{until}{upcoming}")
         for warning in task["warnings"]:

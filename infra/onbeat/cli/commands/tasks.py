@@ -36,6 +36,10 @@ def list_tasks(
     state: Annotated[TaskState | None, typer.Option(help="Only tasks in this state.")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Only tasks managed by this name.")] = None,
     prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="Only names that start with this.")] = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only names or descriptions that hold this, in any case.")
+    ] = None,
+    failing: Annotated[bool, typer.Option("--failing", help="Only tasks that have dead letters.")] = False,
     finished: Annotated[
         bool | None, typer.Option("--finished/--unfinished", help="Only tasks that have no slot left, or the others.")
     ] = None,
@@ -47,6 +51,7 @@ def list_tasks(
     """List tasks by name, each with its last run."""
     _check_format(as_yaml, as_json)
     query = {"label": label, "state": state, "managed_by": owner, "prefix": prefix, "finished": finished}
+    query |= {"search": search, "failing": failing or None}
     tasks = list(connect(tenant).items("/tasks", query, limit))
     if as_json:
         output.print_json(tasks)

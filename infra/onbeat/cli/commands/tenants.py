@@ -1,5 +1,6 @@
 """`onbeat tenants`."""
 
+import uuid
 from typing import Annotated, Any
 
 import typer
@@ -73,13 +74,14 @@ def set_tenant(
     document = None if file is None else read_object(file)
     written = document.value if document else {}
     client, path = connect(), f"/tenants/{segment(name)}"
-    base = (_present(client, path) if sizes or allow_target else {}) | written
+    present, unchanged = _present(client, path) if sizes or allow_target else ({}, {})
+    base = present | written
     if sizes and isinstance(pools := base.get("pools", {}), dict):
         given["pools"] = {each: units for each, units in (pools | sizes).items() if units is not None}
     if allow_target and isinstance(globs := base.get("allowed_targets", []), list):
         given["allowed_targets"] = globs + [glob for glob in dict.fromkeys(allow_target) if glob not in globs]
     try:
-        _show(client.put(path, written | given), as_json=as_json)
+        _show(client.send("PUT", path, written | given, unchanged), as_json=as_json)
     except Refused as refusal:
         if document and refusal.faults and not given:
             raise BadInput((document.fault(*fault) for fault in refusal.faults), "Nothing was changed.") from None
@@ -96,13 +98,16 @@ def delete_tenant(
     output.deleted([name], as_json=as_json)
 
 
-def _present(client: Client, path: str) -> Any:
+def _present(client: Client, path: str) -> tuple[Any, dict[str, str]]:
+    """Returns the tenant as it stands, and the headers of a change that is made only if it still does."""
+    once = {"Idempotency-Key": str(uuid.uuid4())}
     try:
-        return client.get(path)
+        reply = client.request("GET", path)
     except Refused as refusal:
         if refusal.status == 404:
-            return {}
+            return {}, once | {"If-None-Match": "*"}
         raise
+    return reply.json(), once | {"If-Match": reply.headers["ETag"]}
 
 
 def _number(text: str, option: str) -> int | None:

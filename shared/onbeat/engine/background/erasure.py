@@ -23,6 +23,7 @@ from onbeat.model.maintenance import maintenance_partition
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.pipeline import deadline_partition, instant_partition, join_partition
 from onbeat.model.pool import FENCE_FLOORS, FenceFloor, Pool, Turn, keyed_list, pool_list
+from onbeat.model.precondition import UNCONDITIONAL, Precondition
 from onbeat.model.record import Key
 from onbeat.model.rollup import RollupDue, rollup_partitions
 from onbeat.model.run import Run, run_lists
@@ -41,7 +42,9 @@ MAX_ITEMS_PER_PASS = 2000
 LONGEST_STEP = timedelta(seconds=20)
 
 
-def delete_tenant(engine: Engine, actor: Actor, name: str, *, force: bool) -> None:
+def delete_tenant(
+    engine: Engine, actor: Actor, name: str, *, force: bool, expected: Precondition = UNCONDITIONAL
+) -> None:
     """Marks a tenant as deleted, and runs the first pass of erasing its data.
 
     Raises `Conflict` for the default tenant, for the actor's own, and for a tenant with tasks unless `force` is set.
@@ -49,6 +52,7 @@ def delete_tenant(engine: Engine, actor: Actor, name: str, *, force: bool) -> No
 
     def step(txn: Transaction) -> Tenant:
         tenant = require_tenant(txn, name)
+        expected.check(f"The tenant {name}", tenant.version)
         if name in (DEFAULT_TENANT, actor.home or actor.tenant, actor.tenant):
             raise Conflict(f"The tenant {name} cannot be deleted: it is the default, or the one that you are acting in")
         count = txn.get(TaskCount, TaskCount.key_of(name))

@@ -22,13 +22,23 @@ class Version(NamedTuple):
     after: StoredTask | None
 
 
-def first_revision(txn: Transaction, tenant: str, task: str) -> int:
-    """Returns the revision of a task that is being created. A name's revisions never repeat."""
+def take_over(txn: Transaction, tenant: str, task: str) -> tuple[int, Pause | None]:
+    """Returns the revision of a task that is being created, and any pause that its name has kept.
+
+    A name's revisions never repeat.
+    """
     with suppress(Damaged):
         if last := txn.get(LastRevision, LastRevision.key_of(tenant, task)):
             txn.delete(last.key)
-            return last.revision + 1
-    return 1
+            return last.revision + 1, last.pause if last.pause and last.pause.in_force(txn.now) else None
+    return 1, None
+
+
+def keep_end(txn: Transaction, stored: StoredTask, *, with_pause: bool) -> None:
+    """Stages what a task that is being deleted leaves to the next of its name."""
+    pause = stored.pause if with_pause and stored.paused(txn.now) else None
+    txn.overwrite(LastRevision(tenant=stored.tenant, task=stored.name, revision=stored.revision + 1, pause=pause))
+    keep_pause(txn, stored, ending=True)
 
 
 def keep_change(
@@ -49,9 +59,6 @@ def keep_change(
     txn.put(change)
     if number > KEPT_REVISIONS:
         txn.delete(Revision.key_of(task.tenant, task.name, number - KEPT_REVISIONS))
-    if after is None:
-        txn.overwrite(LastRevision(tenant=task.tenant, task=task.name, revision=number))
-        keep_pause(txn, task, ending=True)
 
 
 def keep_pause(txn: Transaction, stored: StoredTask, *, ending: bool = False) -> None:

@@ -1,6 +1,6 @@
 """Finds, filters and lists tasks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -32,6 +32,9 @@ class TaskFilter:
     managed_by: str | None = None
     prefix: str = ""
     finished: bool | None = None
+    # Text that its name or description holds, in any case.
+    search: str = ""
+    among: Collection[str] | None = None
 
     @property
     def span(self) -> Span:
@@ -53,9 +56,14 @@ class TaskFilter:
         return (
             all(name in labels and value in (None, labels[name]) for name, value in self.labels.items())
             and self.state in (None, "paused" if task.paused(now) else "active")
+            and (self.among is None or task.name in self.among)
+            and (not self.search or self._is_found_in(task))
             and self.managed_by in (None, task.document.get("managed_by"))
             and (self.finished is None or self.finished == is_finished(task, now))
         )
+
+    def _is_found_in(self, task: StoredTask) -> bool:
+        return self.search.casefold() in f"{task.name}\n{task.document.get('description') or ''}".casefold()
 
 
 def is_finished(stored: StoredTask, now: datetime) -> bool:

@@ -1,5 +1,6 @@
-"""Retrying, cancelling and dismissing every run that a filter matches, a bounded number to a request."""
+"""Retrying, cancelling and dismissing the runs that a filter matches or a list names, a bounded number to a request."""
 
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -7,7 +8,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader, batches
 from onbeat.engine.core.transaction import Transaction, transact_each
 from onbeat.engine.operations import run_commands
-from onbeat.engine.runs.queries import RunFilter, list_runs
+from onbeat.engine.runs.queries import RunFilter, list_runs, require_run
 from onbeat.model.access import Actor
 from onbeat.model.errors import Conflict, NotFound
 from onbeat.model.run import Run, State
@@ -15,6 +16,7 @@ from onbeat.model.run import Run, State
 Action = Literal["retry", "cancel", "dismiss"]
 
 MAX_RUNS = 1000
+MAX_IDS = 5000
 # Retries are paced by timers. Cancels and dismissals are paced by sleeping, and API Gateway allows a request 30 s.
 MAX_PACED_SECONDS = 15
 
@@ -29,6 +31,8 @@ USUAL_STATES: dict[Action, tuple[State, ...]] = {
     "cancel": ("waiting", "retrying", "running"),
     "dismiss": ("failed",),
 }
+# And those that it takes for a list of ids. Work that succeeded is done again only if the request says so.
+NAMED_STATES: dict[Action, tuple[State, ...]] = APPLIES_TO | {"retry": ("failed", "missed", "skipped", "cancelled")}
 
 
 class Position(NamedTuple):
@@ -38,19 +42,34 @@ class Position(NamedTuple):
     not_before: datetime
 
 
+class Named(NamedTuple):
+    """Runs by their ids. One that is no longer in one of the states, or at its generation, is passed over."""
+
+    ids: Collection[str]
+    generations: Mapping[str, int]
+    states: tuple[State, ...]
+
+
 class Done(NamedTuple):
-    """The result of one bulk request: how many runs matched, which were acted on, and where to continue."""
+    """The result of one bulk request."""
 
     matched: int
-    run_ids: list[str]
+    # The runs that were acted on, as they were before.
+    generations: dict[str, int]
+    # The others, with the reason for each.
+    passed_over: dict[str, str]
     position: Position | None
+
+    @property
+    def run_ids(self) -> list[str]:
+        return list(self.generations)
 
 
 def act_on_each(
     engine: Engine,
     actor: Actor,
     action: Action,
-    wanted: RunFilter,
+    wanted: RunFilter | Named,
     *,
     limit: int = MAX_RUNS,
     per_second: float | None = None,
@@ -58,52 +77,80 @@ def act_on_each(
     position: Position | None = None,
     reason: str | None = None,
 ) -> Done:
-    """Applies the action to one page of matching runs. A run that no longer matches when it is reached is skipped."""
+    """Applies the action to one page of runs. A run that has changed by the time it is reached is passed over."""
     paced = per_second if per_second and action != "retry" and not dry_run else None
     if paced:
         limit = min(limit, max(int(paced * MAX_PACED_SECONDS), 1))
-    page = list_runs(engine, actor.tenant, wanted, limit, position.after if position else None)
-    began = engine.clock.now()
+    seen, after = _page(engine, actor.tenant, action, wanted, limit, position.after if position else None)
+    reader, began = Reader(engine.store), engine.clock.now()
     start = max(began, position.not_before) if position else began
 
     def time_of(index: int) -> datetime:
         return start + timedelta(milliseconds=int(index * 1000 / per_second) if per_second else 0)
 
-    def step(txn: Transaction, numbered: tuple[int, Run]) -> str | None:
-        index, listed = numbered
-        if (run := txn.get(Run, listed.key)) is None or not wanted.keeps(run):
-            return None
+    def prefetch(source: Reader, batch: list[tuple[int, str]]) -> None:
+        source.fetch(Run.key_of(actor.tenant, run_id) for _, run_id in batch)
+
+    def step(txn: Transaction, numbered: tuple[int, str]) -> None:
+        index, run_id = numbered
+        _check(txn, actor.tenant, action, wanted, run_id, chosen[run_id])
         if action == "retry":
-            return run_commands.retry(txn, actor, run.id, time_of(index)).id
-        return (
-            run_commands.cancel(txn, actor, run.id, reason)
-            if action == "cancel"
-            else run_commands.dismiss(txn, actor, run.id)
-        ).id
+            run_commands.retry(txn, actor, run_id, time_of(index))
+        elif action == "cancel":
+            run_commands.cancel(txn, actor, run_id, reason)
+        else:
+            run_commands.dismiss(txn, actor, run_id)
 
-    def prefetch(reader: Reader, batch: list[tuple[int, Run]]) -> None:
-        reader.fetch(run.key for _, run in batch)
-
-    # Retries go oldest first. Cancels go newest first, so that the end of one run does not start the next in its queue.
-    runs = [run for run in reversed(page.items) if _is_for_retry(run, wanted)] if action == "retry" else page.items
-    run_ids = [run.id for run in runs] if dry_run else []
-    for batch in [] if dry_run else batches(enumerate(runs), max(int(paced), 1) if paced else MAX_RUNS):
+    chosen, passed_over = {}, {}
+    prefetch(reader, list(enumerate(seen)))
+    for run_id, generation in seen.items():
+        try:
+            chosen[run_id] = _check(reader, actor.tenant, action, wanted, run_id, generation).generation
+        except (Conflict, NotFound) as error:
+            passed_over[run_id] = str(error)
+    for batch in [] if dry_run else batches(enumerate(chosen), max(int(paced), 1) if paced else MAX_RUNS):
         if paced:
             wait = min(time_of(batch[0][0]), began + engine.settings.longest_request) - engine.clock.now()
             engine.clock.sleep(max(wait.total_seconds(), 0))
-        for result in transact_each(engine, batch, step, prefetch=prefetch):
-            if isinstance(result, str):
-                run_ids.append(result)
-            elif isinstance(result, Exception) and not isinstance(result, Conflict | NotFound):
+        for (_, run_id), result in zip(batch, transact_each(engine, batch, step, prefetch=prefetch), strict=True):
+            if isinstance(result, Conflict | NotFound):
+                passed_over[run_id] = str(result)
+            elif isinstance(result, Exception):
                 raise result
-    return Done(len(page.items), run_ids, Position(page.after, time_of(len(runs))) if page.after else None)
+    done = {run_id: generation for run_id, generation in chosen.items() if run_id not in passed_over}
+    return Done(len(seen), done, passed_over, Position(after, time_of(len(chosen))) if after else None)
 
 
-def _is_for_retry(run: Run, wanted: RunFilter) -> bool:
-    """Whether a bulk retry includes the run. It never includes missed slots that share a row, or a called-off run.
+def _page(
+    engine: Engine, tenant: str, action: Action, wanted: RunFilter | Named, limit: int, after: str | None
+) -> tuple[Mapping[str, int | None], str | None]:
+    """Returns the ids to act on in order, each with its generation if that is known, and where the next page starts.
 
-    Retrying a parent that failed after starting its shards would run them all again, so such a parent is included only
-    if the filter names its task.
+    Retries go oldest first. Cancels go newest first, so that the end of one run does not start the next in its queue.
     """
-    for_its_shards = run.state == "failed" and run.fan_out and run.fan_out.launched
-    return run.slots == 1 and not run.called_off and not (for_its_shards and wanted.task is None)
+    if isinstance(wanted, RunFilter):
+        page = list_runs(engine, tenant, wanted, limit, after)
+        return {run.id: run.generation for run in page.items[:: -1 if action == "retry" else 1]}, page.after
+    ids = sorted(set(wanted.ids), reverse=action != "retry")
+    ids = ids[ids.index(after) + 1 :] if after in ids else ids
+    return {each: wanted.generations.get(each) for each in ids[:limit]}, ids[limit - 1] if len(ids) > limit else None
+
+
+def _check(
+    source: Reader | Transaction, tenant: str, action: Action, wanted: RunFilter | Named, run_id: str, seen: int | None
+) -> Run:
+    """Returns the run, or raises `Conflict` or `NotFound` with the reason to pass it over."""
+    run = require_run(source, tenant, run_id)
+    run_commands.check_generation(source, tenant, run_id, seen)
+    if run.dismissed:
+        raise Conflict(f"The run {run_id} has been dismissed")
+    if run.state not in (wanted.states or APPLIES_TO[action]):
+        raise Conflict(f"The run {run_id} is {run.state}")
+    if action == "retry":
+        run_commands.task_for_retry(source, run)
+        if run.called_off:
+            raise Conflict(f"The run {run_id} was cancelled before it was due; retry it by itself")
+        for_its_shards = run.state == "failed" and run.fan_out and run.fan_out.launched
+        if for_its_shards and isinstance(wanted, RunFilter) and wanted.task is None:
+            raise Conflict(f"The run {run_id} would run all its shards again; retry it by itself, or name its task")
+    return run

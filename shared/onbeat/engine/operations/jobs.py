@@ -41,7 +41,7 @@ def sync(engine: Engine, tenant: str) -> None:
     actor = Actor(SYSTEM, "platform", tenant)
     wanted = [job for job in engine.catalog.values() if job.per_tenant or tenant == DEFAULT_TENANT]
     gone = {task.name for task in definitions(engine, tenant)} - {job.kind for job in wanted}
-    raise_first(register.delete_each(engine, actor, sorted(gone), definitions=True))
+    raise_first(register.delete_each(engine, actor, sorted(gone), definitions=True, keep_pause=True))
 
     # These errors raise an alert and do not stop startup. They depend on the tenant, such as a pool that it lacks, and
     # can be fixed only through a running server.

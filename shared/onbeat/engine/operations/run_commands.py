@@ -103,16 +103,32 @@ class _AlreadyRunning(Exception):
         self.run = run
 
 
+def check_generation(source: Reader | Transaction, tenant: str, run_id: str, generation: int | None) -> None:
+    """Raises `Conflict` unless the run is at the generation that the caller saw, if they name one."""
+    if generation is not None and (run := require_run(source, tenant, run_id)).generation != generation:
+        if run.generation < generation:
+            raise Conflict(f"The run {run_id} is at generation {run.generation}, not {generation}")
+        raise Conflict(
+            f"The run {run_id} has been retried since; it is at generation {run.generation}, and is {run.state}"
+        )
+
+
+def task_for_retry(source: Reader | Transaction, run: Run) -> StoredTask:
+    """Returns the task that a retry of the run would use, or raises `Conflict` if it cannot be retried."""
+    if not run.final:
+        raise Conflict(f"The run {run.id} is {run.state}; only a run that has ended can be retried")
+    if run.slots > 1:
+        raise Conflict(f"The run {run.id} stands for {run.slots} missed slots; backfill them instead")
+    name = run.backfill.task if run.backfill else run.task
+    if (stored := source.get(StoredTask, StoredTask.key_of(run.tenant, name))) is None:
+        raise Conflict(f"The task {name} has been deleted")
+    return stored
+
+
 def retry(txn: Transaction, actor: Actor, run_id: str, not_before: datetime | None = None) -> Run:
     """Reopens a final run as its next generation, which is due now or at `not_before`, whichever is later."""
     run = require_run(txn, actor.tenant, run_id)
-    if not run.final:
-        raise Conflict(f"The run {run_id} is {run.state}; only a run that has ended can be retried")
-    if run.slots > 1:
-        raise Conflict(f"The run {run_id} stands for {run.slots} missed slots; backfill them instead")
-    name = run.backfill.task if run.backfill else run.task
-    if (stored := txn.get(StoredTask, StoredTask.key_of(run.tenant, name))) is None:
-        raise Conflict(f"The task {name} has been deleted")
+    stored = task_for_retry(txn, run)
     audit.record(txn, actor, "run.retry", run_id, task=run.task, generation=run.generation + 1)
     if run.backfill:
         return backfill_runs.resume(txn, run)

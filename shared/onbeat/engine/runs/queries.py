@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -41,18 +42,23 @@ class RunFilter:
     # Both are inclusive, and go by the run's slot, or by when it was asked for if it has none.
     since: datetime | None = None
     until: datetime | None = None
-    # Asking for `failed` gives the dead-letter list. This gives the failed runs that were taken off it instead.
-    dismissed: bool = False
+    # Asking for `failed` gives the dead-letter list. This gives the failed runs that were taken off it instead,
+    # or with None, both.
+    dismissed: bool | None = False
     jobs_only: bool = False
     key: str | None = None
+    # Text that the task's name holds, in any case.
+    search: str = ""
 
     def keeps(self, run: Run) -> bool:
         """Whether the run matches all but the task and the times, which the caller applies."""
         if (self.jobs_only and not run.job) or self.key not in (None, run.key_value):
             return False
+        if self.search and self.search.casefold() not in run.task.casefold():
+            return False
         if self.states is None:
             return run.state != "scheduled" and (run.dismissed or not self.dismissed)
-        return run.state in self.states and run.dismissed == self.dismissed
+        return run.state in self.states and self.dismissed in (None, run.dismissed)
 
     @property
     def is_common(self) -> bool:
@@ -120,6 +126,16 @@ def count_runs(engine: Engine, tenant: str, state: State, most: int) -> int:
     return len(engine.store.listed(run_list(tenant, state), limit=most))
 
 
+def dead_letters_by_task(engine: Engine, tenant: str, most: int) -> tuple[dict[str, int], bool]:
+    """Counts each task's dead letters, among the newest `most`. Returns the counts, and whether there were no more."""
+    listed = walk_list(engine.store, run_list(tenant, "failed"), Span(descending=True), page=1000)
+    keys = list(itertools.islice(listed, most + 1))
+    counts = Counter(key.partition for key in keys[:most])
+    # A key names its task only by a digest.
+    samples = Reader(engine.store).many(Run, {key.partition: key for key in reversed(keys[:most])}.values())
+    return {run.task: counts[run.key.partition] for run in samples}, len(keys) <= most
+
+
 def explained(engine: Engine, runs: Sequence[Run]) -> list[Run]:
     """Returns the runs, with each waiting run's reason naming the pool's current holder.
 
@@ -160,7 +176,8 @@ def _lists(engine: Engine, tenant: str, wanted: RunFilter, span: Span, page: int
     elif run_list(tenant, "running") in spans:
         # This skips the planned runs, which are later than now.
         spans[run_list(tenant, "running")] = due
-    if wanted.key is None and (wanted.dismissed or wanted.states is None):
+    both = wanted.states is None or (wanted.dismissed is None and "failed" in states)
+    if wanted.key is None and (wanted.dismissed or both):
         spans[run_list(tenant, "failed", dismissed=True)] = span
     if "cancelled" in states and not wanted.dismissed:
         spans[called_off_list(tenant)] = span if wanted.states else due

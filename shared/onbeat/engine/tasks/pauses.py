@@ -20,13 +20,27 @@ from onbeat.model.time import format_optional
 
 
 def pause_each(
-    engine: Engine, actor: Actor, names: Sequence[str], reason: str | None = None, until: datetime | None = None
+    engine: Engine,
+    actor: Actor,
+    names: Sequence[str],
+    reason: str | None = None,
+    until: datetime | None = None,
+    *,
+    replace: bool = False,
 ) -> list[StoredTask | Exception]:
-    """Pauses tasks until `until`, or until they are resumed. Returns the stored task or an error for each."""
+    """Pauses tasks until `until`, or until they are resumed. Returns the stored task or an error for each.
+
+    A task whose pause lasts longer keeps it, unless `replace` is set.
+    """
     if until and until <= engine.clock.now():
         raise Invalid("until", "must be in the future")
 
-    return _change_each(engine, actor, names, lambda txn, old, after: pause(txn, actor, old, after, reason, until))
+    def change(txn: Transaction, old: StoredTask, follow_up: rescheduling.FollowUp) -> StoredTask:
+        if old.pause and old.pause.outlasts(until) and not replace:
+            return old
+        return pause(txn, actor, old, follow_up, reason, until)
+
+    return _change_each(engine, actor, names, change)
 
 
 def pause(
@@ -41,7 +55,7 @@ def pause(
     present = old.pause if old.paused(txn.now) else None
     if present and (present.reason, present.until) == (reason or present.reason, until):
         return old
-    since = present.since if present else txn.now
+    since, reason = (present.since, reason or present.reason) if present else (txn.now, reason)
     stored = old.but(pause=Pause(by=actor.id, reason=reason, since=since, until=until))
     with suppress(Damaged, Invalid):
         rescheduling.rewind(txn, old, stored, follow_up)

@@ -33,6 +33,8 @@ from onbeat.model.tenant import FinishedCount, TaskCount, Tenant
 
 # Passed as `if_revision`, this requires only that the task exists.
 ANY_REVISION = -1
+# And this, that it does not.
+NO_REVISION = -2
 
 
 class Registered(NamedTuple):
@@ -67,9 +69,7 @@ def register_each(
 
     def step(txn: Transaction, proposal: Proposal) -> Registered:
         old = readable_task(txn, actor.tenant, proposal.task.name)
-        if if_revision is not None and (old is None or if_revision not in (old.revision, ANY_REVISION)):
-            now = f"is at revision {old.revision}, not {if_revision}" if old else "does not exist"
-            raise Stale(f"The task {proposal.task.name} {now}")
+        check_revision(proposal.task.name, old, if_revision)
         if old and same_json(old.document, proposal.document):
             return Registered(old, "none", proposal.warnings)
         if old and old.definition != definitions:
@@ -82,7 +82,9 @@ def register_each(
         for rows in (deadline_rows, finished, throttles):
             rows.follow_edit(txn, old, stored)
         task_history.keep_change(txn, actor, old, stored, restored)
-        return Registered(stored, "update" if old else "create", proposal.warnings)
+        still_paused = not old and stored.pause and stored.pause.since < txn.now
+        warnings = ["The task was paused when it was removed, and still is. Resume it to run it."] * bool(still_paused)
+        return Registered(stored, "update" if old else "create", proposal.warnings + warnings)
 
     def prefetch(reader: Reader, batch: list[Proposal]) -> None:
         _prefetch(reader, actor.tenant, [proposal.task.name for proposal in batch])
@@ -92,12 +94,29 @@ def register_each(
     return results
 
 
+def check_revision(name: str, stored: StoredTask | None, if_revision: int | None) -> None:
+    """Raises `Stale` unless the task is as the request expects."""
+    if if_revision == NO_REVISION:
+        if stored:
+            raise Stale(f"The task {name} exists already")
+    elif if_revision is not None and (stored is None or if_revision not in (stored.revision, ANY_REVISION)):
+        now = f"is at revision {stored.revision}, not {if_revision}" if stored else "does not exist"
+        raise Stale(f"The task {name} {now}")
+
+
 def delete_each(
-    engine: Engine, actor: Actor, names: Sequence[str], *, if_revision: int | None = None, definitions: bool = False
+    engine: Engine,
+    actor: Actor,
+    names: Sequence[str],
+    *,
+    if_revision: int | None = None,
+    definitions: bool = False,
+    keep_pause: bool = False,
 ) -> list[Exception | None]:
     """Deletes tasks, and returns None or an error for each.
 
     Their history is kept. Runs that are delayed, waiting or retrying are cancelled. Running ones continue.
+    With `keep_pause`, a task that is paused is paused again if it is created again.
     """
     follow_up = rescheduling.FollowUp(engine, actor.tenant)
 
@@ -113,6 +132,7 @@ def delete_each(
         if stored:
             subscriptions.unsubscribe(txn, stored)
             task_history.keep_change(txn, actor, stored, None)
+            task_history.keep_end(txn, stored, with_pause=keep_pause)
         txn.delete(StoredTask.key_of(actor.tenant, name))
         txn.delete(Cursor.key_of(actor.tenant, name))
         deadline_rows.follow_edit(txn, stored, None)
@@ -170,10 +190,10 @@ def _create(
             check_task_quota(limits, finished.counted_tasks(txn, actor.tenant))
     except Damaged:
         alerts.resolve(txn, actor.tenant, "broken_task", task.name)
-    stored = proposal.as_stored(actor.tenant, txn.now).but(
-        revision=task_history.first_revision(txn, actor.tenant, task.name)
-    )
-    pause = Pause(by=actor.id, reason="created paused", since=txn.now) if task.paused else None
+    revision, pause = task_history.take_over(txn, actor.tenant, task.name)
+    stored = proposal.as_stored(actor.tenant, txn.now).but(revision=revision)
+    if task.paused and (pause is None or pause.until):
+        pause = Pause(by=actor.id, reason="created paused", since=txn.now)
     stored = stored.but(pause=pause, definition=definition, subscribed=subscriptions.subscribe(txn, stored))
     txn.put(stored)
     if (turn := pools.turn_of(txn, actor.tenant, task.name)).expires_at:

@@ -12,6 +12,7 @@ from onbeat.engine.runs import pools
 from onbeat.model.access import Actor
 from onbeat.model.errors import Conflict, Invalid, NotFound
 from onbeat.model.pool import pool_name
+from onbeat.model.precondition import UNCONDITIONAL, Precondition
 from onbeat.model.task import StoredTask, Task, task_partition
 from onbeat.model.throttle import MAX_THROTTLES, NamedThrottle, Rate, throttle_partition
 from onbeat.ports.store import EVERYTHING
@@ -33,11 +34,14 @@ def check_room(reader: Reader, tenant: str, names: Collection[str]) -> None:
         raise Conflict(f"A tenant may have {MAX_THROTTLES} named throttles")
 
 
-def put_throttle(engine: Engine, actor: Actor, name: str, rate: Rate) -> tuple[NamedThrottle, bool]:
+def put_throttle(
+    engine: Engine, actor: Actor, name: str, rate: Rate, expected: Precondition = UNCONDITIONAL
+) -> tuple[NamedThrottle, bool]:
     """Creates or changes a throttle. Returns it, and whether it is new."""
 
     def step(txn: Transaction) -> tuple[NamedThrottle, bool]:
         old = txn.get(NamedThrottle, NamedThrottle.key_of(actor.tenant, name))
+        expected.check(f"The throttle {name}", old.version if old else None)
         if old and old.rate == rate:
             return old, False
         if old is None:

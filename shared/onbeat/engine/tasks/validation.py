@@ -23,8 +23,10 @@ from onbeat.model.tenant import FinishedCount, Limits, TaskCount, Tenant
 from onbeat.model.time import format_duration
 from onbeat.rules import target_checks
 from onbeat.rules.defaults import check_trigger_and_key, resolve_task
+from onbeat.rules.edits import Edit
 from onbeat.rules.safety.allowlist import check_allowed
-from onbeat.rules.safety.redaction import redact_task, restore
+from onbeat.rules.safety.redaction import redact_task
+from onbeat.rules.safety.restoring import restore
 from onbeat.rules.schedule.schedule import schedule_of
 
 Effect = Literal["create", "update", "none"]
@@ -67,7 +69,7 @@ def review_each(
     """Validates tasks, and returns a proposal or an error for each.
 
     The tasks are checked together: a name may appear only once, and all the new tasks must fit the quota.
-    `declared` are the throttles that are about to be made.
+    Each is a document, or an `Edit` of a stored one. `declared` are the throttles that are about to be made.
     """
     reader, now = Reader(engine.store), now or engine.clock.now()
     names = [_name_in(document) for document in written]
@@ -159,16 +161,21 @@ def _is_damaged(reader: Reader, tenant: str, name: str) -> bool:
 
 
 def _name_in(document: object) -> str | None:
+    document = document.document if isinstance(document, Edit) else document
     name = document.get("name") if isinstance(document, dict) else None
     return name if isinstance(name, str) and re.fullmatch(NAME_PATTERN, name) else None
 
 
 def _checked(engine: Engine, written: object, current: StoredTask | None, limits: Limits, now: datetime) -> Task:
     before = current.document if current else {}
+    defaults, classes = limits.defaults, engine.settings.sla_classes
+    if isinstance(written, Edit):
+        defaults, classes = written.defaults_from(defaults), written.classes_from(classes)
+        written = written.document
     if isinstance(written, dict):
         sent = {part: written[part] for part in ("params", "target") if part in written}
         written = written | restore(sent, redact_task(before), before)
-    task = resolve_task(written, limits.defaults, engine.settings.sla_classes)
+    task = resolve_task(written, defaults, classes)
     if (size := len(task.model_dump_json().encode())) > MAX_TASK_BYTES:
         raise TooLarge("task", f"is {size} bytes as JSON; the limit is {MAX_TASK_BYTES}")
     target_checks.check_target(task.target)
@@ -245,6 +252,17 @@ def _warnings(
         warnings.append(f"retry.backoff is longer than retry.max_backoff, so no retry waits more than {longest}.")
     if current and (owner := current.document.get("managed_by")) and owner != task.managed_by:
         warnings.append(f"The task is managed by {owner}, which may change it back.")
+    if current and _starts_dropping_events(current.document, task):
+        warnings.append(
+            "overlap is still skip, so an event that comes during a run is dropped. Use allow or queue to keep it."
+        )
     if current and task.paused and not current.paused(now):
         warnings.append("paused is read only when a task is created. Pause the task to stop it.")
     return warnings
+
+
+def _starts_dropping_events(before: dict[str, Any], task: Task) -> bool:
+    old = before.get("trigger") or {}
+    followed_events = "event" in old or ("after" in old and "cron" not in old)
+    follows_events = bool(task.trigger and task.trigger.on_event)
+    return follows_events and not followed_events and task.overlap == before.get("overlap") == "skip"

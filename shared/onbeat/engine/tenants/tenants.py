@@ -14,6 +14,7 @@ from onbeat.model.errors import Conflict, NotFound
 from onbeat.model.json import same_json
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.pool import Pool, keyed_list, pool_list, pool_name
+from onbeat.model.precondition import UNCONDITIONAL, Precondition
 from onbeat.model.tenant import FLAGS_KEY, TENANT_PARTITION, UNLIMITED, Flag, Flags, Limits, Tenant
 from onbeat.rules.defaults import check_defaults
 from onbeat.rules.patterns import compile_pattern
@@ -53,7 +54,9 @@ def ensure_default_tenant(engine: Engine) -> None:
     ensure_signing_key(engine, DEFAULT_TENANT)
 
 
-def put_tenant(engine: Engine, actor: Actor, name: str, given: Limits) -> tuple[Tenant, bool]:
+def put_tenant(
+    engine: Engine, actor: Actor, name: str, given: Limits, expected: Precondition = UNCONDITIONAL
+) -> tuple[Tenant, bool]:
     """Sets the fields that `given` names, and keeps the rest. Returns the tenant, and whether it is new."""
     check_defaults(given.defaults, engine.settings.sla_classes)
     for index, pattern in enumerate(given.allowed_events):
@@ -61,6 +64,7 @@ def put_tenant(engine: Engine, actor: Actor, name: str, given: Limits) -> tuple[
 
     def step(txn: Transaction) -> tuple[Tenant, bool]:
         old = txn.get(Tenant, Tenant.key_of(name))
+        expected.check(f"The tenant {name}", old.version if old and not old.deleted_at else None)
         if old and old.deleted_at:
             raise Conflict(
                 f"The tenant {name} was deleted and its data is still being removed; try again in a few minutes"

@@ -9,11 +9,11 @@ from itertools import pairwise
 from pydantic import JsonValue
 
 from onbeat.model.errors import Invalid
-from onbeat.model.time import format_duration, format_instant
-from onbeat.model.trigger import Trigger, split_zone_prefix
+from onbeat.model.time import EPOCH, format_duration, format_instant
+from onbeat.model.trigger import WEEKDAY_NAMES, Trigger, split_zone_prefix
 from onbeat.rules.forecast.profile import Profile, read_trigger
 from onbeat.rules.schedule.cron.dialects import parse_cron
-from onbeat.rules.schedule.cron.expression import Expression
+from onbeat.rules.schedule.cron.expression import EVERY_WEEK_DAY, Expression
 from onbeat.rules.schedule.cron.zone import DAY, HOUR, MILLISECOND, MINUTE, SECOND, to_datetime
 
 # Nobody would want to paste a longer one.
@@ -26,13 +26,14 @@ _CRON_FIELDS = ("cron", "dialect", "on_gap")
 
 
 def shifted(trigger: Trigger, next_slot: int, by: int) -> Patch | None:
-    """None if cron has no way to say it, as when a weekday's run would cross midnight."""
-    moment = format_instant(to_datetime(next_slot + by))
+    """None if cron has no way to say it, as when a run on the 31st would cross midnight."""
     match _rhythm(trigger):
-        case timedelta():
-            return {"start_at": moment}
+        case timedelta() as interval:
+            # No slot before start_at can be backfilled, so it moves by the shift alone.
+            start = trigger.start_at + by * MILLISECOND if trigger.start_at else EPOCH + by * MILLISECOND % interval
+            return trigger.but(start_at=start).model_dump(mode="json", include={"start_at"})
         case datetime():
-            return _instead_of_cron(trigger, {"at": moment})
+            return _instead_of_cron(trigger, {"at": format_instant(to_datetime(next_slot + by))})
         case Expression() as expression if 0 <= by < MINUTE:
             seconds = sorted((second + by // SECOND) % 60 for second in expression.seconds)
             return _rewritten(trigger, expression, seconds, expression.minutes, expression.hours)
@@ -41,7 +42,12 @@ def shifted(trigger: Trigger, next_slot: int, by: int) -> Patch | None:
             hours, minutes = sorted({time // 60 % 24 for time in times}), sorted({time % 60 for time in times})
             changes_day = times[-1] >= 24 * 60 and not expression.daily and len(expression.hours) < 24
             # Moving back over midnight would change the day that a run works for.
-            if not changes_day and times[0] >= 0 and len(hours) * len(minutes) == len(times):
+            if times[0] < 0 or len(hours) * len(minutes) != len(times):
+                return None
+            if not changes_day:
+                return _rewritten(trigger, expression, expression.seconds, minutes, hours)
+            if times[0] >= 24 * 60 and not trigger.exclude and (days := _days_after(expression)):
+                expression = replace(expression, written=expression.written | {"day-of-week": days})
                 return _rewritten(trigger, expression, expression.seconds, minutes, hours)
     return None
 
@@ -74,6 +80,17 @@ def _rhythm(trigger: Trigger) -> Expression | timedelta | datetime | None:
     if trigger.cron is None:
         return trigger.every or trigger.at
     return parse_cron(split_zone_prefix(trigger.cron)[1], trigger.dialect)
+
+
+def _days_after(expression: Expression) -> str | None:
+    """The day-of-week field for the day after each of its days. None if anything but the week chooses them."""
+    weekly = replace(expression, week_days=EVERY_WEEK_DAY).daily and not expression.either_day
+    if not (weekly and expression.week_days <= EVERY_WEEK_DAY):
+        return None
+    # From Sunday, which is where a range may start in every dialect.
+    numbers = sorted((day.weekday + 2) % 7 for day in expression.week_days)
+    names = [WEEKDAY_NAMES[number - 1][:3].upper() for number in numbers]
+    return f"{names[0]}-{names[-1]}" if numbers[-1] - numbers[0] + 1 == len(names) > 2 else ",".join(names)
 
 
 def _instead_of_cron(trigger: Trigger, patch: Patch) -> Patch:

@@ -7,8 +7,6 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, quote_plus, unquote
 
-from onbeat.model.document import field_path
-from onbeat.model.errors import Invalid
 from onbeat.model.target import SECRET_MARK
 
 REDACTED = "[redacted]"
@@ -69,9 +67,7 @@ def _redact(value: Any, found: list[str]) -> Any:
     if not isinstance(value, dict) or _names_secret(value):
         return value
     shown = {}
-    # Such as a container's environment: {"name": "DB_PASSWORD", "value": "..."}.
-    named = value.get("name", value.get("Name"))
-    pair = ("value", "Value") if isinstance(named, str) and looks_secret(named) else ()
+    pair = hidden_by_name(value)
     for name, inner in value.items():
         if (looks_secret(name) or name in pair) and not isinstance(inner, bool | None) and not _names_secret(inner):
             found.extend(_texts(inner))
@@ -79,6 +75,12 @@ def _redact(value: Any, found: list[str]) -> Any:
         else:
             shown[name] = _redact(inner, found)
     return shown
+
+
+def hidden_by_name(value: dict[str, Any]) -> tuple[str, ...]:
+    """The fields that are secret because of the object's name, as in `{"name": "DB_PASSWORD", "value": "..."}`."""
+    named = value.get("name", value.get("Name"))
+    return ("value", "Value") if isinstance(named, str) and looks_secret(named) else ()
 
 
 def _names_secret(value: Any) -> bool:
@@ -140,22 +142,6 @@ def redact_task(document: dict[str, Any]) -> dict[str, Any]:
 def _redact_auth(fields: dict[str, Any]) -> dict[str, Any]:
     hidden = {name: REDACTED for name in ("password", "client_secret") if isinstance(fields.get(name), str)}
     return {name: redact(value) if isinstance(value, str) else value for name, value in fields.items()} | hidden
-
-
-def restore(written: Any, shown: Any, stored: Any, path: tuple[str | int, ...] = ()) -> Any:
-    """Puts stored values back where a user sent a document in as they had read it, with `[redacted]` in it."""
-    if isinstance(written, str) and REDACTED in written:
-        if written != shown:
-            raise Invalid(field_path(path), f"holds {REDACTED}, but no stored value can replace it; write the real one")
-        return stored
-    if isinstance(written, dict):
-        shown, stored = (shown, stored) if isinstance(shown, dict) else ({}, {})
-        return {name: restore(v, shown.get(name), stored.get(name), (*path, name)) for name, v in written.items()}
-    if isinstance(written, list):
-        known = list(zip(shown, stored, strict=True)) if isinstance(shown, list) else []
-        known += [(None, None)] * (len(written) - len(known))
-        return [restore(v, known[index][0], known[index][1], (*path, index)) for index, v in enumerate(written)]
-    return written
 
 
 def scrub(value: T, secrets: Collection[str]) -> T:

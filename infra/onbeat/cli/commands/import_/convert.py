@@ -17,7 +17,7 @@ from onbeat.model.errors import Invalid
 from onbeat.model.json import check_json
 from onbeat.model.task import MAX_TASK_BYTES
 from onbeat.rules.defaults import resolve_task
-from onbeat.rules.safety.redaction import restore
+from onbeat.rules.safety.restoring import restore
 from onbeat.rules.schedule.schedule import schedule_of
 from onbeat.rules.target_checks import check_target
 
