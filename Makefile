@@ -107,7 +107,7 @@ node:
 		|| { echo "The AWS CDK needs Node.js 20 or later, with npm, and they are not on the PATH. Install them and try again." >&2; exit 1; }
 
 .tools/cdk/.installed: package.json package-lock.json | node
-	@echo "Installing the CDK CLI and TypeScript into $(@D)"
+	@echo "Installing the CDK CLI, TypeScript and axe into $(@D)"
 	@mkdir -p $(@D) && cp $^ $(@D)
 	@npm ci --prefix $(@D) --silent --no-audit --no-fund --ignore-scripts
 	@touch $@

@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 
 import pytest
@@ -36,12 +38,12 @@ def receiver():
 
 @pytest.fixture
 def refusals():
-    """Chromium logs each 4xx reply as an error. A test that causes one on purpose adds its status here."""
+    """Chromium logs each 4xx reply as an error. A test that causes one on purpose adds its status here, or its text."""
     return set()
 
 
-@pytest.fixture
-def page(browser, refusals):
+@contextmanager
+def browsing(browser, refusals):
     context = browser.new_context(viewport={"width": 1280, "height": 900}, timezone_id="Asia/Kolkata")
     context.set_default_timeout(PATIENCE_MS)
     errors = []
@@ -49,7 +51,14 @@ def page(browser, refusals):
     context.on("weberror", lambda raised: errors.append(str(raised.error)))
     yield context.new_page()
     context.close()
-    assert [text for text in errors if not any(re.search(f"status of {status} ", text) for status in refusals)] == []
+    expected = [each if isinstance(each, str) else f"status of {each} " for each in refusals]
+    assert [text for text in errors if not any(each in text for each in expected)] == []
+
+
+@pytest.fixture
+def page(browser, refusals):
+    with browsing(browser, refusals) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +74,11 @@ def server(browser, tmp_path_factory):
 @pytest.fixture
 def console(page, server, receiver):
     return Console(page, server, receiver)
+
+
+@pytest.fixture
+def colleague(console, browser, refusals):
+    """Another user of the same tenant, in a browser of their own."""
+    other = copy(console)
+    with browsing(browser, refusals) as other.page:
+        yield other

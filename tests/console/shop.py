@@ -1,5 +1,7 @@
 """The plugin that the browser tests load. Its page is the example in docs/console.md, which they write out."""
 
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
@@ -29,3 +31,20 @@ def export(context: JobContext, params: Export):
 @jobs.job("shop:shard", overlap="allow")
 def shard(context: JobContext, params: Shard):
     return params.items
+
+
+class Refund(BaseModel):
+    dry_run: bool = True
+    share: float = 1
+    count: int = 0
+    code: str = ""
+    amount: Decimal | None = None
+    orders: list[int] = []
+    notes: list[str] = []
+    day: date | None = None
+    at: datetime | None = None
+
+
+@jobs.job("shop:refund", overlap="allow", params={"dry_run": False})
+def refund(context: JobContext, params: Refund):
+    return params.model_dump(mode="json")

@@ -90,7 +90,14 @@ def test_a_used_up_quota_is_not_shown_as_a_sign_in_form(console, page, refusals)
     refusals.add(429)
     console.open("/")
     console.server.call("PUT", f"/tenants/{console.tenant}", {"requests_per_minute": 1})
-    eventually(lambda: page.reload() and (page.wait_for_timeout(300), page.get_by_text("Too many requests").count())[1])
+    refusal = page.get_by_text("Too many requests").first
+
+    def refused():
+        page.reload()
+        refusal.or_(page.get_by_role("navigation")).first.wait_for()
+        return refusal.count()
+
+    eventually(refused, 90)
     expect(page.get_by_label("API key")).to_have_count(0)
     console.server.call("PUT", f"/tenants/{console.tenant}", {"requests_per_minute": None})
     console.press("Try now")

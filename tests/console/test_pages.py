@@ -24,12 +24,12 @@ def test_a_task_is_made_in_the_editor_runs_and_is_paused_and_resumed(console, pa
     assert receiver.requests("/pulse")
 
     console.press("Pause")
-    console.fill(Reason="maintenance")
+    console.fill(Reason="new disks")
     console.press("Pause", "dialog")
-    console.sees("maintenance")
-    assert console.call("GET", "/tasks/pulse")["pause"]["reason"] == "maintenance"
+    console.sees("new disks")
+    assert console.call("GET", "/tasks/pulse")["pause"]["reason"] == "new disks"
     console.press("Resume")
-    expect(page.get_by_text("maintenance")).to_have_count(0)
+    expect(page.get_by_text("new disks")).to_have_count(0)
     assert console.call("GET", "/tasks/pulse")["state"] == "active"
 
     # A poll may be on its way as the task goes.
@@ -40,7 +40,7 @@ def test_a_task_is_made_in_the_editor_runs_and_is_paused_and_resumed(console, pa
 
 
 def test_the_editor_explains_as_you_type_and_replaces_no_task(console, page, receiver, refusals):
-    refusals.add(422)
+    refusals.update((412, 422))
     cron = console.clash()
     console.open("/new-task")
     console.fill(Name="export", URL=receiver.url(), Cron_expression="61 * * * *")
@@ -70,9 +70,10 @@ def test_an_edit_changes_only_what_was_edited_and_undoes_no_one_elses(console, r
     assert receiver.wait_for_requests("/kept")[0].headers["X-Api-Key"] == "hush-hush"
 
     console.visit("/tasks/kept/edit")
+    console.fill(Timeout="8m")
     console.task("kept", target=target)
     console.press("Save changes")
-    console.sees("Someone else has changed this task")
+    console.sees("This task has been changed since you began")
 
 
 def test_an_edit_keeps_large_ids_an_empty_input_and_the_zone_of_a_new_trigger(console, page, receiver):
@@ -213,7 +214,7 @@ def test_lists_are_paged_and_filtered_by_the_server_in_links_that_can_be_shared(
     page.keyboard.type("/n1")
     expect(page.locator("tbody tr")).to_have_count(10)
     page.reload()
-    expect(page.get_by_label("Name starts with")).to_have_value("n1")
+    expect(page.get_by_label("Search")).to_have_value("n1")
     expect(page.locator("tbody tr")).to_have_count(10)
 
 
@@ -296,7 +297,7 @@ def test_a_pipeline_shows_its_failed_step_is_retried_from_there_and_is_backfille
     console.press("Run now")
     console.press("Run", "dialog")
     graph = page.get_by_role("group", name="Graph")
-    expect(graph.get_by_role("link", name="pipe-transform: Waiting")).to_be_visible()
+    expect(graph.get_by_role("link", name="pipe-transform Waiting")).to_be_visible()
     console.sees(MARKUP)
     console.sees("At risk")
 
@@ -311,7 +312,7 @@ def test_a_pipeline_shows_its_failed_step_is_retried_from_there_and_is_backfille
     console.press("Backfill", "dialog")
     page.get_by_role("button", name="1 Jan 2021 07:30:00").click()
     console.sees("Steps for 1 Jan 2021 07:30:00")
-    graph.get_by_role("link", name="pipe-transform: Succeeded").click()
+    graph.get_by_role("link", name="pipe-transform Succeeded").click()
     console.sees("1 Jan 2021 07:30:00", ".facts")
     page.locator(".facts").get_by_role("link", name="pipe-load").click()
     console.sees("Run of pipe-load")

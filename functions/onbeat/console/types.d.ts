@@ -101,6 +101,7 @@ interface Definition {
   description: string | null;
   package: string | null;
   params_schema: Json | null;
+  params: Json;
   schedule: string;
   timeout: string;
   overlap: string;
@@ -128,6 +129,7 @@ interface Pool {
   capacity: number | null;
   used: number;
   waiting: number;
+  holding: number;
   holders: Share[];
   waiters: Share[];
 }
@@ -284,6 +286,8 @@ interface ForecastRun {
 interface Forecast {
   conflicts: Conflict[];
   conflict_count: number;
+  revisions: Record<string, number>;
+  tenant_version: string;
   next_cursor: string | null;
   notes: string[];
   timeline: { task: string; runs: ForecastRun[] }[];

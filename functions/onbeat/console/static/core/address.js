@@ -23,7 +23,8 @@ export function address() {
 export const param = (name) => address().params[name] ?? "";
 
 /** @param {string} path @param {Query} [query] */
-export const href = (path, query = {}) => `#${path}${queryString({ tenant: session.chosenTenant, ...query })}`;
+export const href = (path, query = {}) =>
+  `#${path}${queryString({ ...query, tenant: query.tenant || session.chosenTenant })}`;
 
 /** @param {string} path @param {Query} [query] */
 export function go(path, query) {

@@ -1,7 +1,8 @@
 // The client of the public API.
 
 import { setServerTime } from "./format.js";
-import { readJson } from "./json.js";
+import { readExactJson, readJson } from "./json.js";
+import { renewToken } from "./oidc.js";
 import { BASE, endSession, session } from "./session.js";
 
 const TIMEOUT_MS = 35_000;
@@ -80,11 +81,55 @@ export function queryString(query) {
 
 /** @typedef {{query?: Query, body?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} Options */
 
+const REMEMBERED_MS = 600_000;
+/** The `Idempotency-Key` of each write that may or may not have been done. @type {Map<string, string>} */
+const unanswered = new Map();
+
 /** Returns the response, or throws the problem. @param {string} method @param {string} path @param {Options} options */
-export async function send(method, path, { query = {}, body, headers = {}, signal } = {}) {
-  const { token, chosenTenant, identity } = session;
-  // A token with several tenants must always say which it means.
-  const tenant = chosenTenant || (identity.tenants.length > 1 ? identity.tenant : "");
+export async function send(method, path, options = {}) {
+  const { query, body, headers } = options;
+  if (method === "GET" || /\/(dry-run|preview)$/.test(path) || /** @type {Json} */ (body)?.dry_run)
+    return sendSignedIn(method, path, options);
+  const write = JSON.stringify([session.chosenTenant, method, path, query, body, headers]);
+  const earlier = unanswered.get(write);
+  const key = earlier ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
+  try {
+    const response = await sendSignedIn(method, path, { ...options, headers: { "Idempotency-Key": key, ...headers } });
+    unanswered.delete(write);
+    if (earlier && response.headers.has("Idempotent-Replayed")) dispatchEvent(new Event("onbeat:replayed"));
+    return response;
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    if (earlier && method === "DELETE" && error.status === 404 && unanswered.delete(write)) return new Response();
+    if (!earlier && (!error.status || error.status >= 500)) {
+      unanswered.set(write, key);
+      setTimeout(() => unanswered.get(write) === key && unanswered.delete(write), REMEMBERED_MS);
+    }
+    if (!error.status || [502, 504].includes(error.status))
+      error.message = "No reply came from Onbeat, so this may or may not have been done. It is safe to try it again.";
+    throw error;
+  }
+}
+
+/** Renews a token that has expired, or else ends the session. @param {string} method @param {string} path @param {Options} options */
+async function sendSignedIn(method, path, options) {
+  for (let renewed = false; ; renewed = true) {
+    const { token } = session;
+    try {
+      return await sendOnce(method, path, options);
+    } catch (error) {
+      if (!(error instanceof ApiError) || error.status !== 401 || !token) throw error;
+      const unreachable = (/** @type {unknown} */ cause) => Promise.reject(new ApiError(503, messageOf(cause)));
+      if (!renewed && (await renewToken(token).catch(unreachable))) continue;
+      if (token === session.token) endSession(error.message);
+      throw error;
+    }
+  }
+}
+
+/** @param {string} method @param {string} path @param {Options} options */
+async function sendOnce(method, path, { query = {}, body, headers = {}, signal }) {
+  const { token, chosenTenant: tenant } = session;
   const response = await fetchPatiently(BASE + path.replace(/^\/+/, "") + queryString(query), {
     method,
     body: body === undefined ? null : JSON.stringify(body),
@@ -107,7 +152,6 @@ export async function send(method, path, { query = {}, body, headers = {}, signa
     problem.errors,
   );
   error.retryAfter = Number(response.headers.get("Retry-After")) || 0;
-  if (response.status === 401 && token && token === session.token) endSession(error.message);
   throw error;
 }
 
@@ -116,6 +160,13 @@ async function request(method, path, options) {
   const response = await send(method, path, options);
   const text = await response.text();
   return text && response.headers.get("Content-Type")?.includes("json") ? readJson(text) : text || null;
+}
+
+/** Reads something that is to be edited. Its numbers stay as written. @param {string} path */
+export async function readForEdit(path) {
+  const response = await send("GET", path);
+  // A proxy that compresses makes the tag weak, which the API accepts.
+  return { value: readExactJson(await response.text()), unchanged: { "If-Match": response.headers.get("ETag") ?? "" } };
 }
 
 export const api = {

@@ -6,6 +6,7 @@
 
 const AT_ONCE = 4;
 const ATTEMPTS = 8;
+const RELOAD_MS = 10_000;
 
 const { root = "", files = "" } = document.body.dataset;
 const names = files.split(" ");
@@ -43,7 +44,13 @@ try {
   await import(new URL(`${root}core/main.js`, document.baseURI).href);
 } catch (error) {
   names.length = 0;
-  document.body.textContent = "The console could not be loaded. Reload the page to try again.";
+  document.body.textContent = "The console could not be loaded. It tries again when Onbeat answers.";
+  const answers = () =>
+    fetch(`${root}core/boot.js`, { cache: "no-store" }).then(
+      ({ ok }) => ok,
+      () => false,
+    );
+  setInterval(async () => (await answers()) && location.reload(), RELOAD_MS);
   throw error;
 }
 

@@ -107,3 +107,9 @@ function update(old, fresh) {
   listen(old, handlers.get(fresh) ?? {});
   patch(old, [...fresh.childNodes]);
 }
+
+/** Replaces all of the document but its open dialogs. @param {...Node} children */
+export function fillBody(...children) {
+  for (const node of [...document.body.childNodes]) if (!(node instanceof HTMLDialogElement)) node.remove();
+  document.body.prepend(...children);
+}

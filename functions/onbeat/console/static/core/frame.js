@@ -6,9 +6,10 @@ import { code, facts, notice } from "../ui/parts.js";
 import { tooltip } from "../ui/tooltip.js";
 import { address, go, href } from "./address.js";
 import { api } from "./api.js";
-import { h, patch } from "./dom.js";
+import { fillBody, h, patch } from "./dom.js";
 import { number } from "./format.js";
-import { may, session, signOut } from "./session.js";
+import { signOutEverywhere } from "./oidc.js";
+import { may, session } from "./session.js";
 import { watchStatus } from "./status.js";
 
 /** @typedef {{path: string, title: string, icon: string, key?: string, role?: Role, count?: keyof Health}} Place */
@@ -160,7 +161,7 @@ export function drawFrame(plugins, redraw, signal) {
     preference("theme", "Theme", { "": "Auto", light: "Light", dark: "Dark" }, applyTheme),
     h("span", { class: "muted", "data-tip": id }, name ? `Signed in as ${name}, ${role}` : `Signed in as ${role}`),
     h("button", { class: "plain", onclick: showShortcuts }, "Shortcuts"),
-    h("button", { class: "plain", onclick: signOut }, "Sign out"),
+    h("button", { class: "plain", onclick: signOutEverywhere }, "Sign out"),
   );
   const side = h("aside", null, h("header", null, brand(), menu), tenantChooser(), nav, foot);
   const main = h("main", { tabindex: -1, class: "stack" });
@@ -178,7 +179,7 @@ export function drawFrame(plugins, redraw, signal) {
   addEventListener("hashchange", () => (drawNav(), unfold(false)), { signal });
   listenForShortcuts(signal);
   drawNav();
-  document.body.replaceChildren(
+  fillBody(
     skip,
     h("div", { class: "frame" }, side, h("div", { class: "content stack" }, banner, main)),
     toasts,

@@ -2,6 +2,7 @@
 
 import { ApiError, isPassing, messageOf, pollingDebt } from "./api.js";
 import { h, patch } from "./dom.js";
+import { shielded } from "./pointer.js";
 import { onRefresh } from "./refresh.js";
 import { empty, notice } from "../ui/parts.js";
 
@@ -71,7 +72,8 @@ export function live(load, render, { every = USUAL_SECONDS, signal = visit.signa
     if (shown?.at === location.hash && isPassing(error)) {
       const stale = notice("warn", `${messageOf(error)} This may be out of date; trying again.`);
       stale.dataset.key = "stale";
-      patch(region, [stale, render(shown.data)]);
+      const content = render(shown.data);
+      shielded(() => patch(region, [stale, content]));
     } else {
       const title =
         { 403: "Not allowed", 404: "Not found", 422: "That request is not valid" }[status] ??
@@ -91,7 +93,7 @@ export function live(load, render, { every = USUAL_SECONDS, signal = visit.signa
         // What a refresh has overtaken is passed over, but not twice in a row: refreshes may come faster than replies.
         passedOver = outdated && (!passedOver || at !== location.hash);
         if (passedOver || signal.aborted) continue;
-        patch(region, render(data));
+        shielded(() => patch(region, render(data)));
         shown = { data, at: location.hash };
         failures = 0;
         if (outdated) continue;

@@ -2,15 +2,15 @@
 
 import { drawSignIn } from "../pages/sign-in.js";
 import { card, empty, linkButton } from "../ui/parts.js";
-import { address, param } from "./address.js";
+import { address, href, param } from "./address.js";
 import { api, ApiError, isPassing, messageOf } from "./api.js";
-import { h } from "./dom.js";
+import { fillBody, h } from "./dom.js";
 import { plural } from "./format.js";
 import { applyTheme, drawFrame } from "./frame.js";
 import { toolkit } from "./kit.js";
-import { leavePage, pageSignal } from "./live.js";
-import { finishSignIn } from "./oidc.js";
-import { BASE, borrowToken, keepToken, session } from "./session.js";
+import { leavePage, pageSignal, rest } from "./live.js";
+import { finishSignIn, signOutEverywhere } from "./oidc.js";
+import { BASE, keepToken, session } from "./session.js";
 
 const RETRY_SECONDS = 5;
 
@@ -46,11 +46,12 @@ let plugins = [];
 /** @type {HTMLElement | undefined} */
 let main;
 let frame = new AbortController();
+let failedImports = 0;
 
 /** @param {AbortSignal} signal @returns {Promise<Child>} */
 async function build(signal) {
   const { segments } = address();
-  const [first, name = "", ...rest] = segments;
+  const [first, name = "", ...others] = segments;
   const plugin = first === "plugins" && plugins.find((each) => each.name === name);
   const shape = segments.map((segment, index) => (index === 1 ? "*" : segment)).join("/");
   if (!plugin && !Object.hasOwn(PAGES, shape)) {
@@ -59,23 +60,34 @@ async function build(signal) {
       empty("There is no such page", "The link may be mistyped.", linkButton("Go to the overview", "/")),
     );
   }
-  const module = await import(plugin ? BASE + plugin.script.replace(/^\//, "") : `../pages/${PAGES[shape]}.js`);
-  return !signal.aborted && module.default(plugin ? toolkit(rest) : name);
+  // A browser never asks again for a module that failed, unless its URL is another.
+  const module = plugin
+    ? await import(`${BASE}${plugin.script.replace(/^\//, "")}#${failedImports}`).catch((error) => {
+        failedImports += 1;
+        throw error instanceof TypeError ? new ApiError(0, "The plugin's page could not be loaded.") : error;
+      })
+    : await import(`../pages/${PAGES[shape]}.js`);
+  return !signal.aborted && module.default(plugin ? toolkit(others) : name);
+}
+
+/** @param {any} error @param {AbortSignal} signal */
+function failure(error, signal) {
+  const passing = isPassing(error);
+  if (passing) rest(error.retryAfter || RETRY_SECONDS, signal).then(() => (signal.aborted ? undefined : showPage()));
+  return card(
+    null,
+    empty(
+      error?.status === 404 ? "Not found" : "This page could not be shown",
+      [messageOf(error), passing && " The console keeps trying."],
+      h("button", { class: "button", onclick: () => location.reload() }, "Reload"),
+    ),
+  );
 }
 
 async function showPage() {
   leavePage();
   const signal = pageSignal();
-  const page = await build(signal).catch((error) =>
-    card(
-      null,
-      empty(
-        error?.status === 404 ? "Not found" : "This page could not be shown",
-        messageOf(error),
-        h("button", { class: "button", onclick: () => location.reload() }, "Reload"),
-      ),
-    ),
-  );
+  const page = await build(signal).catch((error) => failure(error, signal));
   if (signal.aborted || !main) return;
   main.replaceChildren(...h("div", null, page).childNodes);
   document.title = `${main.querySelector("h1")?.textContent ?? address().segments.at(-1) ?? "Console"} · Onbeat`;
@@ -93,8 +105,7 @@ function close() {
 
 /** @param {string} reason */
 function askToSignIn(reason) {
-  close();
-  drawSignIn(reason, enter);
+  drawSignIn(reason, enter, close());
 }
 
 /** The credential is not at fault, so the user is not asked for another. @param {ApiError} error @param {AbortSignal} signal */
@@ -103,7 +114,7 @@ function tryAgainSoon(error, signal) {
   const title = error.status === 429 ? "Too many requests" : "Onbeat does not answer";
   const advice = `${error.message.replace(/\.$/, "")}. The console tries again in ${plural(seconds, "second")}.`;
   const way = h("button", { class: "button", onclick: enter }, "Try now");
-  document.body.replaceChildren(h("main", { class: "sign-in", role: "alert" }, card(null, empty(title, advice, way))));
+  fillBody(h("main", { class: "sign-in" }, h("div", { role: "alert" }, card(null, empty(title, advice, way)))));
   const timer = setTimeout(enter, seconds * 1000);
   signal.addEventListener("abort", () => clearTimeout(timer));
 }
@@ -112,11 +123,13 @@ async function enter() {
   if (!session.token) return askToSignIn("");
   const signal = close();
   session.chosenTenant = param("tenant");
-  session.identity.tenants = [];
   try {
     const [identity, added] = await Promise.all([api.get("/whoami"), api.get("/plugins")]);
     if (signal.aborted) return;
     session.identity = identity;
+    session.chosenTenant = identity.tenant;
+    // So that a copied link opens the same tenant's page, or none.
+    history.replaceState(null, "", href(address().path, address().params));
     plugins = added.items;
     main = drawFrame(plugins, showPage, signal);
     await showPage();
@@ -125,9 +138,9 @@ async function enter() {
     if (isPassing(error)) return tryAgainSoon(/** @type {ApiError} */ (error), signal);
     if (!session.chosenTenant) return askToSignIn(messageOf(error));
     const way = h("a", { class: "button", href: "#/" }, "Go to your own tenant");
-    document.body.replaceChildren(
-      h("main", { class: "sign-in" }, card(null, empty("This tenant cannot be opened", messageOf(error), way))),
-    );
+    const out = h("button", { class: "button", onclick: signOutEverywhere }, "Sign out");
+    const title = `The tenant ${session.chosenTenant} cannot be opened`;
+    fillBody(h("main", { class: "sign-in" }, card(null, empty(title, messageOf(error), way, out))));
   }
 }
 
@@ -146,10 +159,4 @@ addEventListener("onbeat:signed-out", (event) => askToSignIn(/** @type {CustomEv
 addEventListener("hashchange", () =>
   takeKey() || !main || param("tenant") !== session.chosenTenant ? enter() : showPage(),
 );
-finishSignIn().then(
-  () => {
-    if (!session.token) borrowToken(enter);
-    enter();
-  },
-  (error) => askToSignIn(messageOf(error)),
-);
+finishSignIn().then(enter, (error) => askToSignIn(messageOf(error)));

@@ -1,70 +1,61 @@
-import { param } from "../core/address.js";
-import { api, messageOf } from "../core/api.js";
+import { param, setParams } from "../core/address.js";
+import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { ago, now, plural, words } from "../core/format.js";
+import { ago, number, plural, words } from "../core/format.js";
 import { live } from "../core/live.js";
 import { refresh } from "../core/refresh.js";
 import { may } from "../core/session.js";
-import { button, dialog, field, input, toast } from "../ui/actions.js";
+import { button } from "../ui/actions.js";
+import { actOnEach, askAboutAll } from "../ui/bulk-runs.js";
 import { choiceFilter, filters, loadPage, pager, searchFilter } from "../ui/lists.js";
 import { card, empty, header, link, table, twoLines } from "../ui/parts.js";
-import { retryButton, RUN, why } from "../ui/runs.js";
+import { retryButton } from "../ui/run-actions.js";
+import { RUN, why } from "../ui/runs.js";
 
-/** @typedef {"retry" | "dismiss"} Action */
-const DONE = { retry: "Retried", dismiss: "Dismissed" };
+/** @typedef {import("../ui/bulk-runs.js").Action} Action */
 
-/** Acts on all that match the filter, after saying how many that is. @param {Action} action */
-async function actOnAll(action) {
-  // What fails after the count was made is not included in it.
-  const which = { state: "failed", task: param("task") || null, until: new Date(now()).toISOString() };
-  const { matched, next_cursor: more } = await api.post(`/runs/${action}`, { ...which, dry_run: true });
-  const count = `${more ? "more than " : ""}${plural(matched, "run")}`;
-  const rate = field(
-    "Runs a second",
-    input({ name: "rate", type: "number", min: 0.01, max: 10000, step: "any", value: 10 }),
-    "A limit protects the targets from a burst. Leave it empty to retry all at once.",
+const FAILING_SECONDS = 15;
+
+/** @param {{tasks: Record<string, number>, complete: boolean}} failing */
+function taskChooser({ tasks, complete }) {
+  const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) => setParams({ task: target.value });
+  const options = [...new Set(["", ...Object.keys(tasks), param("task")])].map((name) =>
+    h(
+      "option",
+      { key: name, value: name, selected: name === param("task") },
+      name
+        ? `${name} (${number(Object.hasOwn(tasks, name) ? tasks[name] : 0)}${complete ? "" : " or more"})`
+        : "Any task",
+    ),
   );
-  await dialog({
-    title: `${words(action)} ${count}?`,
-    body:
-      action === "retry"
-        ? [h("p", null, "Each run starts again, with its task's current settings."), rate]
-        : h("p", null, "They leave this list, and stay failed."),
-    confirm: `${words(action)} all`,
-    async submit({ rate }) {
-      let [done, cursor] = [0, null];
-      do {
-        /** @type {Json} */
-        const reply = await api.post(`/runs/${action}`, { ...which, cursor, per_second: Number(rate) || null });
-        [done, cursor] = [done + reply.runs.length, reply.next_cursor];
-      } while (cursor);
-      toast(`${DONE[action]} ${plural(done, "run")}.`);
-    },
-  });
+  return h("select", { "aria-label": "Failing task", onchange }, options);
+}
+
+const which = () => ({ task: param("task") || null, search: param("search") || null });
+
+function nothing() {
+  if (Object.values(which()).some(Boolean)) return empty("No run matches", "Other tasks may have dead letters.");
+  return param("dismissed") === "true"
+    ? empty("No dismissed runs")
+    : empty("No dead letters", "A run that fails its last attempt waits here to be retried or dismissed.");
 }
 
 export default function () {
-  /** @type {Set<string>} */
-  const chosen = new Set();
+  /** Each chosen run, with the generation that was shown. @type {Map<string, number>} */
+  const chosen = new Map();
   const steps = pager();
 
   /** @param {Action} action */
   async function actOnChosen(action) {
-    const [ids, errors] = [[...chosen], /** @type {string[]} */ ([])];
-    for (const id of ids)
-      await api.post(`/runs/${id}/${action}`).then(
-        () => chosen.delete(id),
-        (error) => errors.push(messageOf(error)),
-      );
-    if (errors.length) throw new Error(`${DONE[action]} ${ids.length - errors.length} of ${ids.length}. ${errors[0]}`);
-    toast(`${DONE[action]} ${plural(ids.length, "run")}.`);
+    await actOnEach(action, Object.fromEntries(chosen));
+    chosen.clear();
   }
 
   /** @param {string} label @param {Run[]} runs */
   function tick(label, runs) {
     /** @param {{target: HTMLInputElement}} event */
     function onchange({ target }) {
-      for (const { id } of runs) target.checked ? chosen.add(id) : chosen.delete(id);
+      for (const { id, generation } of runs) target.checked ? chosen.set(id, generation) : chosen.delete(id);
       refresh();
     }
     return h("input", {
@@ -77,12 +68,9 @@ export default function () {
 
   /** @param {Page<Run>} page */
   function render({ items, next_cursor: next }) {
-    for (const id of chosen) if (!items.some((run) => run.id === id)) chosen.delete(id);
-    if (!items.length && !next && !param("cursor"))
-      return card(
-        null,
-        empty("No dead letters", "A run that fails its last attempt waits here to be retried or dismissed."),
-      );
+    for (const [id, generation] of chosen)
+      if (!items.some((run) => run.id === id && run.generation === generation)) chosen.delete(id);
+    if (!items.length && !next && !param("cursor")) return card(null, nothing());
     const acts = may("operator") && param("dismissed") !== "true";
     /** @type {Column<Run>[]} */
     const layout = [
@@ -106,18 +94,26 @@ export default function () {
     const actions = /** @type {Action[]} */ (["retry", "dismiss"]).map((action) =>
       chosen.size
         ? button(`${words(action)} ${chosen.size}`, () => actOnChosen(action))
-        : button(`${words(action)} all…`, () => actOnAll(action)),
+        : button(`${words(action)} all…`, () => askAboutAll(action, which())),
     );
     const title = chosen.size
       ? `${chosen.size} chosen`
       : plural(items.length, "run") + (next || param("cursor") ? " on this page" : "");
-    return card(title, [table(layout, items, { key: (run) => run.id }), steps(next)], acts && actions);
+    return card(
+      title,
+      [
+        table(layout, items, { key: (run) => run.id, empty: empty(next ? "No match so far" : "No more runs") }),
+        steps(next),
+      ],
+      acts && actions,
+    );
   }
 
   return [
     header("Dead letters", "Runs that failed and will not be retried automatically."),
     filters(
-      searchFilter("task", "A task's full name"),
+      searchFilter("search", "Task name contains"),
+      live(() => api.get("/runs/failing"), taskChooser, { every: FAILING_SECONDS, quiet: true }),
       choiceFilter("dismissed", "Which", { "": "To deal with", true: "Dismissed" }),
     ),
     live(
@@ -125,7 +121,7 @@ export default function () {
         loadPage("/runs", {
           state: "failed",
           by: "finished",
-          task: param("task"),
+          ...which(),
           dismissed: param("dismissed"),
           cursor: param("cursor"),
         }),

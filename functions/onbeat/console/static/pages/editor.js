@@ -1,103 +1,133 @@
 import { go } from "../core/address.js";
-import { api, ApiError, messageOf } from "../core/api.js";
+import { api, ApiError, isPassing, messageOf, readForEdit } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
-import { ago, time, zoneName } from "../core/format.js";
+import { draftOf } from "../core/drafts.js";
 import { pageSignal } from "../core/live.js";
-import { may } from "../core/session.js";
+import { may, session } from "../core/session.js";
+import { previewOf } from "../editor/preview.js";
+import { taskForm } from "../editor/task-form.js";
 import { toast } from "../ui/actions.js";
-import { conflictEntry } from "../ui/conflicts.js";
-import { badge, card, empty, header, linkButton, muted, notice, row, stack, table } from "../ui/parts.js";
-import { taskForm } from "../ui/task-form.js";
+import { card, empty, header, link, linkButton, notice, row } from "../ui/parts.js";
+import { isJob } from "../ui/task-actions.js";
 
 const TYPING_MS = 400;
+const RETRY_MS = 5000;
 
-/** @param {CallPreview} call */
-function requestOf({ kind, to, method, headers, body, missing, error }) {
-  const lines = [`${method ?? kind} ${to}`, ...Object.entries(headers ?? {}).map((pair) => pair.join(": "))];
-  return card(
-    "Request",
-    stack(
-      error ? notice("warn", `A run would fail: ${error}`) : h("pre", { tabindex: 0 }, lines.join("\n")),
-      body !== null && h("pre", { tabindex: 0 }, body),
-      missing.length > 0 && muted(`Shown as written: ${missing.join(", ")}. A run that has no such value fails.`),
-    ),
+/** @typedef {{edits: import("../editor/task-form.js").Edits, revision?: number, created_at?: string}} Draft */
+
+/** Names for a control to suggest. It works without them. @param {string} id @param {Promise<string[]>} loading */
+function suggestions(id, loading) {
+  const list = h("datalist", { id });
+  loading.then(
+    (names) => list.append(...names.map((value) => h("option", { value }))),
+    () => {},
   );
+  return list;
 }
 
-/** @param {{description: string, next: string[], conflicts: Conflict[], warnings: string[], request: CallPreview | null}} result */
-function previewOf({ description, next, conflicts, warnings, request }) {
-  /** @type {Column<string>[]} */
-  const layout = [
-    { title: `Next runs, in ${zoneName()}`, cell: time },
-    { title: "", cell: (at) => muted(ago(at)), align: "right" },
-  ];
+/** Says what has become of the task since the draft was begun. @param {Task | null} task @param {Draft} draft @param {string[]} clashes */
+function newsOf(task, draft, clashes) {
+  if (!task || task.revision === draft.revision) return "Your unsaved changes are back. ";
   return [
-    card("Preview", [
-      stack(
-        h("p", { class: "lead" }, description),
-        warnings.map((warning) => notice("warn", warning.replaceAll("`", ""))),
-      ),
-      next.length > 0 && table(layout, next),
-    ]),
-    request && requestOf(request),
-    card(
-      "Conflicts",
-      conflicts.length ? conflicts.map((conflict) => conflictEntry(conflict)) : row(badge("None forecast", "good")),
-    ),
+    task.created_at === draft.created_at
+      ? "This task has been changed since you began. "
+      : "This task has been deleted and made again since you began. ",
+    "The form shows it as it is now, with your unsaved changes on top. ",
+    clashes.length > 0 && h("strong", null, `Saving replaces the newer ${clashes.join(", ")}. `),
+    link("See what changed", `/tasks/${task.name}/revisions`),
   ];
-}
-
-/** POST /tasks would replace a task of the same name. @param {string} name */
-async function refuseIfTaken(name) {
-  // A name that the list refuses is left for the save to explain.
-  const page = await api
-    .get("/tasks", { prefix: name, limit: 1 })
-    .catch((error) => (error.status === 422 ? null : Promise.reject(error)));
-  const message = "a task of this name exists already";
-  if (page?.items[0]?.name === name) throw new ApiError(409, `name: ${message}`, [{ field: "name", message }]);
 }
 
 /** @param {string} name Empty for a new task. */
 export default async function (name) {
   if (!may("admin")) return card(null, empty("Not allowed", "Making and editing tasks needs the role admin."));
-  const signal = pageSignal();
-  /** @type {Task | null} */
-  const task = name ? await api.get(`/tasks/${encodeURIComponent(name)}`) : null;
-  const form = taskForm(task);
-  // With its revision, the server keeps the stored value of each [redacted].
-  const draft = () => /** @type {Json} */ ({ ...form.read(), ...(task && { revision: task.revision }) });
+  const [signal, path] = [pageSignal(), `/tasks/${encodeURIComponent(name)}`];
+  /** @type {ReturnType<typeof draftOf<Draft>>} */
+  const drafts = draftOf(`task ${name}`);
+  /** @returns {Promise<Task | null>} */
+  const load = async () => (name ? (await readForEdit(path)).value : null);
+  let [task, { classes }] = await Promise.all([load(), api.get("/sla-classes")]);
+  if (task && isJob(task))
+    return card(
+      null,
+      empty("A job cannot be edited", "Only its plugin's code can change it.", linkButton("The job", path)),
+    );
+
+  const sections = h("div", { class: "stack" });
   const preview = h("div", { class: "stack preview", "aria-live": "polite" });
-  const problem = h("div", { role: "alert" });
+  const [restored, problem] = [h("div", { role: "status" }), h("div", { role: "alert" })];
+  /** @type {ReturnType<typeof taskForm>} */
+  let form;
   let [timer, turn] = [0, 0];
+
+  function keepDraft() {
+    const edits = form.edits();
+    drafts.keep(Object.keys(edits).length ? { edits, revision: task?.revision, created_at: task?.created_at } : null);
+  }
+
+  /** Shows the task with the draft on top, and returns a notice of that. */
+  function show() {
+    form = taskForm(task, classes);
+    sections.replaceChildren(...form.sections);
+    const draft = drafts.read();
+    const news = draft && newsOf(task, draft, form.restore(draft.edits));
+    const onclick = () => (drafts.keep(null), patch(restored, null), patch(problem, null), show());
+    form.arrange();
+    check();
+    const discard = h("button", { type: "button", class: "plain", onclick }, "Discard my changes");
+    return news && notice(draft.revision === task?.revision ? "info" : "warn", news, discard);
+  }
 
   /** @param {unknown} error */
   function complaint(error) {
-    const faults = error instanceof ApiError ? error.errors : [];
-    form.blame(faults);
-    const stale = error instanceof ApiError && error.status === 412;
-    return notice(
-      "bad",
-      stale ? "Someone else has changed this task since you opened it. Reload to see their version." : messageOf(error),
-    );
+    form.blame(error instanceof ApiError ? error.errors : []);
+    return notice("bad", messageOf(error));
+  }
+
+  /** @param {boolean} dry */
+  function submit(dry) {
+    const only = dry ? "/dry-run" : "";
+    if (!task) {
+      /** @type {Record<string, string>} */
+      const headers = dry ? {} : { "If-None-Match": "*" };
+      return api.request("POST", `/tasks${only}`, { body: form.read(), headers, ...(dry && { signal }) });
+    }
+    const { patch: body, replace } = form.patch();
+    const options = dry ? { signal } : { headers: { "If-Match": `"${task.revision}"` } };
+    return api.request(dry ? "POST" : "PATCH", path + only, { body, query: { replace }, ...options });
   }
 
   async function check() {
+    clearTimeout(timer);
     const mine = (turn += 1);
     try {
-      const result = await api.request("POST", "/tasks/dry-run", { body: draft(), signal });
+      const result = await submit(true);
       if (mine !== turn) return;
       form.blame([]);
       patch(preview, previewOf(result));
     } catch (error) {
-      if (mine === turn) patch(preview, card("Preview", complaint(error)));
+      if (mine !== turn || signal.aborted) return;
+      patch(preview, card("Preview", complaint(error)));
+      if (isPassing(error)) timer = setTimeout(check, RETRY_MS);
     }
   }
 
   function oninput() {
     form.arrange();
+    keepDraft();
     patch(problem, null);
     clearTimeout(timer);
-    timer = setTimeout(check, TYPING_MS);
+    timer = setTimeout(() => signal.aborted || check(), TYPING_MS);
+  }
+
+  /** @param {unknown} error */
+  async function explain(error) {
+    const status = error instanceof ApiError && error.status;
+    if (task && status === 404) return notice("bad", "This task has been deleted. Nothing was saved.");
+    if (!task || status !== 412) return complaint(error);
+    task = await load();
+    patch(restored, null);
+    return [notice("bad", "Nothing was saved. Look the form over, and save again."), show()];
   }
 
   /** @param {Event} event */
@@ -106,39 +136,44 @@ export default async function (name) {
     if (save.ariaBusy) return;
     save.ariaBusy = "true";
     try {
-      const body = draft();
-      if (!task) await refuseIfTaken(body.name);
-      const saved = await api.request("POST", "/tasks", {
-        body,
-        headers: task ? { "If-Match": `"${task.revision}"` } : {},
-      });
+      const saved = await submit(false);
+      drafts.keep(null);
       toast(`Saved ${saved.name}.`);
-      go(`/tasks/${saved.name}`);
+      for (const warning of saved.warnings) toast(warning.replaceAll("`", ""), "warn");
+      if (!signal.aborted) go(`/tasks/${saved.name}`);
     } catch (error) {
-      patch(problem, complaint(error));
+      if (signal.aborted) toast(`The task was not saved. ${messageOf(error)}`, "bad");
+      else patch(problem, await explain(error).catch(complaint));
     }
     save.ariaBusy = null;
   }
 
   const save = h("button", { class: "button primary" }, task ? "Save changes" : "Create task");
-  const owned =
-    task?.managed_by && notice("warn", `${task.managed_by} manages this task, and may undo changes made here.`);
-  form.arrange();
-  check();
+  const cancel = linkButton("Cancel", task ? `/tasks/${name}` : "/tasks");
+  cancel.addEventListener("click", () => drafts.keep(null));
+  patch(restored, show());
   return [
     header(task ? `Edit ${task.name}` : "New task", "Empty fields take the tenant's defaults."),
-    owned,
+    task?.managed_by && notice("warn", `${task.managed_by} manages this task, and may undo changes made here.`),
+    restored,
     h(
       "div",
       { class: "editor" },
       h(
         "form",
         { class: "stack", oninput, onsubmit },
-        form.sections,
-        problem,
-        row(save, linkButton("Cancel", task ? `/tasks/${name}` : "/tasks")),
+        sections,
+        h("div", { class: "stack saving" }, problem, row(save, cancel)),
       ),
       preview,
+    ),
+    suggestions(
+      "secret-names",
+      api.get("/secrets").then((page) => page.items.map((/** @type {Json} */ each) => each.name)),
+    ),
+    suggestions(
+      "pool-names",
+      api.get(`/tenants/${session.identity.tenant}`).then(({ pools }) => Object.keys(pools)),
     ),
   ];
 }

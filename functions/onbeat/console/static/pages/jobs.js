@@ -40,7 +40,7 @@ const LAYOUT = [
   {
     title: "",
     cell: (job) =>
-      button("Run…", () => askToRun({ name: job.kind, paused: job.paused }, job.params_schema), {
+      button("Run…", () => askToRun({ name: job.kind, paused: job.paused, params: job.params }, job.params_schema), {
         role: "operator",
         icon: "play",
       }),

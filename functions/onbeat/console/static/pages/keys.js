@@ -2,9 +2,9 @@ import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { ago } from "../core/format.js";
 import { may, session } from "../core/session.js";
-import { button, copyable, dialog, field, input, select } from "../ui/actions.js";
+import { button, dialog, field, input, select, showOnce } from "../ui/actions.js";
 import { list } from "../ui/lists.js";
-import { badge, code, empty, header, muted, notice, person, row, twoLines } from "../ui/parts.js";
+import { badge, clipped, code, empty, header, muted, person, row, twoLines } from "../ui/parts.js";
 
 const ROLES = {
   viewer: "Viewer: reads only",
@@ -30,7 +30,7 @@ export default function () {
     queues.hidden = true;
     /** @param {Event} event */
     const onchange = (event) => (queues.hidden = /** @type {HTMLSelectElement} */ (event.target).value !== "agent");
-    await dialog({
+    const issued = await dialog({
       title: "Issue a key",
       body: [
         field("Description", input({ name: "description" }), "Who or what it is for."),
@@ -45,11 +45,7 @@ export default function () {
           ...(role === "agent" && { queues: queues.split(/[\s,]+/).filter(Boolean) }),
         })),
     });
-    if (key)
-      await dialog({
-        title: "Your new key",
-        body: [notice("warn", "Copy it now. It cannot be shown again."), h("p", null, copyable(key))],
-      });
+    if (issued) await showOnce("Your new key", key, "Revoke it, and issue another.");
   }
 
   /** @param {Json} key */
@@ -75,7 +71,7 @@ export default function () {
         twoLines(row(key.description ?? muted("No description"), mine(key) && badge("Yours", "info")), code(key.id)),
       grow: true,
     },
-    { title: "Role", cell: (key) => (key.queues.length ? `agent of ${key.queues.join(", ")}` : key.role) },
+    { title: "Role", cell: (key) => clipped(key.queues.length ? `agent of ${key.queues.join(", ")}` : key.role) },
     { title: "Issued", cell: (key) => ago(key.created_at), wide: true },
     { title: "By", cell: (key) => muted(person(key, "created_by")), wide: true },
     {

@@ -22,7 +22,8 @@ import {
   table,
 } from "../ui/parts.js";
 import { periodFilter, periodQuery, rateStats } from "../ui/report.js";
-import { cancelButton, explanation, retryButton, runState, taskLink, why } from "../ui/runs.js";
+import { cancelButton, retryButton } from "../ui/run-actions.js";
+import { explanation, runState, taskLink, why } from "../ui/runs.js";
 
 // The API stops counting here.
 const MAX_COUNT = 1000;

@@ -1,6 +1,5 @@
 import { param, setParams } from "../core/address.js";
 import { api } from "../core/api.js";
-import { isFinal } from "../core/caches.js";
 import { h } from "../core/dom.js";
 import { ago, between, dateTime, duration, time, words } from "../core/format.js";
 import { live } from "../core/live.js";
@@ -9,6 +8,7 @@ import { graph } from "../ui/graph.js";
 import { loadPage, pager } from "../ui/lists.js";
 import { badge, card, empty, header, link, muted, notice, stat, stateBadge, stats, table } from "../ui/parts.js";
 import { askToBackfillPipeline, askToRetryFrom, askToRunPipeline } from "../ui/pipeline-actions.js";
+import { canRetry } from "../ui/run-actions.js";
 import { explanation, runState, runTip, taskLink } from "../ui/runs.js";
 
 const INSTANTS = 14;
@@ -60,7 +60,7 @@ function stepTable(steps, instant) {
       title: "",
       cell: ofRun(
         (run) =>
-          isFinal(run) &&
+          canRetry(run) &&
           button("Retry from here", () => askToRetryFrom(steps, run), { role: "operator", icon: "retry" }),
       ),
       align: "right",

@@ -1,23 +1,23 @@
-import { api } from "../core/api.js";
+import { api, readForEdit } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { number, plural, words } from "../core/format.js";
 import { live } from "../core/live.js";
 import { button, dialog, field, input } from "../ui/actions.js";
 import { list } from "../ui/lists.js";
-import { badge, card, empty, header, link, meter, muted, row, table, twoLines } from "../ui/parts.js";
+import { badge, card, clipped, empty, header, link, meter, muted, row, table, twoLines } from "../ui/parts.js";
 import { keyLink, taskLink } from "../ui/runs.js";
 
 const SHOWN = 5;
 
-/** @param {Share[]} shares */
-function runsOf(shares) {
+/** @param {Share[]} shares The first of them. @param {number} count */
+function runsOf(shares, count) {
   const lines = shares.map(({ run_id: id, task, units }) =>
-    h("div", { key: id }, link(task ?? id, `/runs/${id}`), units > 1 && muted(` × ${units}`)),
+    h("div", { key: id }, link(clipped(task ?? id), `/runs/${id}`), units > 1 && muted(` × ${units}`)),
   );
-  const rest = lines.slice(SHOWN);
-  return lines.length
-    ? [lines.slice(0, SHOWN), rest.length > 0 && h("details", null, h("summary", null, `${rest.length} more`), rest)]
-    : muted("–");
+  const more = count - Math.min(lines.length, SHOWN);
+  const unlisted = count > lines.length && muted(`and ${number(count - lines.length)} that are not listed`);
+  const rest = more > 0 && h("details", null, h("summary", null, `${number(more)} more`), lines.slice(SHOWN), unlisted);
+  return count ? [lines.slice(0, SHOWN), rest] : muted("–");
 }
 
 /** @param {{waiting: number}} queued */
@@ -35,21 +35,24 @@ const LAYOUT = [
   },
   { title: "In use", cell: (pool) => meter(pool.used, pool.capacity), wide: true },
   { title: "Queue", cell: queue, wide: true },
-  { title: "Held by", cell: (pool) => runsOf(pool.holders) },
-  { title: "Next in line", cell: (pool) => runsOf(pool.waiters), grow: true },
+  { title: "Held by", cell: (pool) => runsOf(pool.holders, pool.holding) },
+  { title: "Next in line", cell: (pool) => runsOf(pool.waiters, pool.waiting), grow: true },
 ];
 
 /** @param {Throttle} throttle */
-const edit = ({ name, limit, per }) =>
-  dialog({
+async function edit({ name }) {
+  const path = `/throttles/${name}`;
+  const { value, unchanged } = await readForEdit(path);
+  await dialog({
     title: `Change ${name}`,
     body: [
-      field("Limit", input({ name: "limit", type: "number", min: 1, required: true, value: limit })),
-      field("Per", input({ name: "per", required: true, value: per }), "Waiting runs get the new rate too."),
+      field("Limit", input({ name: "limit", type: "number", min: 1, required: true, value: value.limit })),
+      field("Per", input({ name: "per", required: true, value: value.per }), "Waiting runs get the new rate too."),
     ],
     confirm: "Save",
-    submit: (values) => api.put(`/throttles/${name}`, { limit: Number(values.limit), per: values.per }),
+    submit: ({ limit, per }) => api.request("PUT", path, { body: { limit: Number(limit), per }, headers: unchanged }),
   });
+}
 
 /** @type {Column<Throttle>[]} */
 const THROTTLES = [

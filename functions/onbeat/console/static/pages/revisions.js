@@ -6,6 +6,7 @@ import { live } from "../core/live.js";
 import { button, dialog, toast } from "../ui/actions.js";
 import { loadPage, pager } from "../ui/lists.js";
 import { badge, card, code, header, linkButton, muted, person, row, table } from "../ui/parts.js";
+import { isJob } from "../ui/task-actions.js";
 
 const DONE = { create: "Created", update: "Changed", delete: "Deleted", rollback: "Rolled back" };
 
@@ -47,8 +48,8 @@ export default function (name) {
     });
   }
 
-  /** @param {Revision} revision @param {Revision} newest */
-  function entry(revision, newest) {
+  /** @param {Revision} revision @param {Revision} newest @param {boolean} fixed Whether only code can change it. */
+  function entry(revision, newest, fixed) {
     const { action, changes, restored } = revision;
     const present = revision.revision === newest.revision;
     const about = [
@@ -65,6 +66,7 @@ export default function (name) {
       whole ? h("details", { class: "rest" }, h("summary", null, "The whole task"), diff) : diff,
       row(muted(about), present && action !== "delete" && badge("Current", "info")),
       !present &&
+        !fixed &&
         action !== "delete" &&
         button("Roll back to this", () => rollBack(revision, newest), { role: "admin" }),
     );
@@ -75,13 +77,18 @@ export default function (name) {
   async function load() {
     const page = await loadPage(`${path}/revisions`, { limit: 20, cursor: param("cursor") });
     const newest = (param("cursor") ? await api.get(`${path}/revisions`, { limit: 1 }) : page).items[0];
-    return { page, newest };
+    const fixed = newest && newest.action !== "delete" && isJob(await api.get(path));
+    return { page, newest, fixed };
   }
 
   return [
     header(`Revisions of ${name}`, "The last 100, newest first. Secrets are redacted.", linkButton("The task", path)),
-    live(load, ({ page, newest }) => [page.items.map((each) => entry(each, newest)), steps(page.next_cursor)], {
-      every: 10,
-    }),
+    live(
+      load,
+      ({ page, newest, fixed }) => [page.items.map((each) => entry(each, newest, fixed)), steps(page.next_cursor)],
+      {
+        every: 10,
+      },
+    ),
   ];
 }

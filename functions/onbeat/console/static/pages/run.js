@@ -5,8 +5,9 @@ import { ago, between, clock, duration, number, plural, time, words } from "../c
 import { live, pageSignal } from "../core/live.js";
 import { refresh } from "../core/refresh.js";
 import { follow } from "../core/stream.js";
-import { button, copyable } from "../ui/actions.js";
+import { copyable } from "../ui/actions.js";
 import { list } from "../ui/lists.js";
+import { coloured } from "../ui/log-colours.js";
 import {
   badge,
   card,
@@ -26,7 +27,8 @@ import {
   table,
   toneOf,
 } from "../ui/parts.js";
-import { cancelButton, keyLink, lateness, retryButton, RUN, runState, said, taskLink, why } from "../ui/runs.js";
+import { cancelButton, dismissButton, retryButton } from "../ui/run-actions.js";
+import { keyLink, lateness, RUN, runState, said, stateOf, taskLink, why } from "../ui/runs.js";
 
 const MAX_LINES = 5000;
 const FOLLOWERS_SECONDS = 10;
@@ -63,10 +65,6 @@ function summary(run) {
       : by
         ? `Deadline ${clock(by)}`
         : "No deadline";
-  const dismiss =
-    run.state === "failed" &&
-    !run.dismissed &&
-    button("Dismiss", () => api.post(`/runs/${run.id}/dismiss`), { role: "operator" });
   const { progress } = run;
   const reason = why(run);
   const next =
@@ -74,18 +72,19 @@ function summary(run) {
       ? run.awaits_parents
         ? link("See the pipeline", `/pipelines/${run.task}`, { as_of: run.as_of })
         : link("See the queue", "/pools")
-      : run.state === "retrying" && ["Next attempt ", ago(run.next_attempt_at)];
+      : run.slots > 1
+        ? ["To run these slots, backfill them on ", link("the task's page", `/tasks/${run.task}`), "."]
+        : run.state === "retrying" && ["Next attempt ", ago(run.next_attempt_at)];
   return [
     header(
       `Run of ${run.task}`,
       null,
       runState(run),
-      run.dismissed && badge("Dismissed"),
       isFinal(run) ? retryButton(run) : cancelButton(run),
-      dismiss,
+      dismissButton(run),
     ),
     reason &&
-      notice(run.state === "succeeded" ? "info" : toneOf(run.state), said(run, reason), next && h("p", null, next)),
+      notice(run.state === "succeeded" ? "info" : toneOf(stateOf(run)), said(run, reason), next && h("p", null, next)),
     stats(
       stat("Due", ago(run.fire_at), time(run.fire_at)),
       stat("Lateness", duration(lateness(run)), deadline("start", run.start_by)),
@@ -96,7 +95,9 @@ function summary(run) {
       progress
         ? stat(
             "Progress",
-            progress.total ? `${Math.floor((progress.done / progress.total) * 100)}%` : number(progress.done),
+            progress.total
+              ? `${Math.floor(Math.min(progress.done / progress.total, 1) * 100)}%`
+              : number(progress.done),
             [
               meter(progress.done, progress.total),
               progress.failed > 0 && badge(`${number(progress.failed)} failed`, "bad"),
@@ -157,7 +158,7 @@ function logCard(id) {
             { class: level },
             h("time", { datetime: at }, clock(at)),
             h("span", null, level),
-            h("span", { class: source }, message),
+            h("span", { class: source }, coloured(message)),
           ),
         );
       }

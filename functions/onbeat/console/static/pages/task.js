@@ -26,9 +26,9 @@ import {
   table,
 } from "../ui/parts.js";
 import { periodFilter, rateStats, reports } from "../ui/report.js";
-import { RUN, STATE_CHOICES } from "../ui/runs.js";
-import { askToBackfill, askToDelete, askToRun, pauseButton, runButton } from "../ui/task-actions.js";
-import { TARGETS } from "../ui/task-form.js";
+import { everyFailure, RUN, STATE_CHOICES } from "../ui/runs.js";
+import { askToBackfill, askToDelete, askToRun, isJob, pauseButton, runButton } from "../ui/task-actions.js";
+import { TARGETS } from "../editor/task-form.js";
 import { whyCard } from "../ui/why.js";
 
 const DELAYED_SHOWN = 3;
@@ -74,7 +74,7 @@ function settings(task) {
       Labels:
         labels.length > 0 &&
         row(labels.map((label) => h("a", { class: "tag", href: href("/tasks", { label }) }, label))),
-      "Managed by": task.managed_by,
+      "Managed by": isJob(task) ? "Its plugin's code, which alone can change or remove it" : task.managed_by,
       Changed: [
         ago(task.updated_at),
         ` (revision ${task.revision}) · `,
@@ -99,8 +99,8 @@ function heading(task) {
     pauseButton(task),
     timed && button("Backfill", () => askToBackfill(task), { role: "operator" }),
     linkButton("Delayed runs", `/tasks/${task.name}/delayed`),
-    may("admin") && linkButton("Edit", `/tasks/${task.name}/edit`),
-    button("Delete", () => askToDelete(task), { role: "admin", kind: "danger" }),
+    !isJob(task) && may("admin") && linkButton("Edit", `/tasks/${task.name}/edit`),
+    !isJob(task) && button("Delete", () => askToDelete(task), { role: "admin", kind: "danger" }),
   );
 }
 
@@ -143,7 +143,7 @@ export default function (name) {
     {
       limit: 20,
       key: (run) => run.id,
-      query: () => ({ task: name, key: param("key"), state: param("state") }),
+      query: () => ({ task: name, key: param("key"), state: param("state"), ...everyFailure() }),
       empty: () =>
         empty(param("state") || param("key") ? "No run matches" : "No runs yet", "Runs appear here as they come due."),
     },

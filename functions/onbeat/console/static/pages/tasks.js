@@ -4,9 +4,9 @@ import { h } from "../core/dom.js";
 import { ago } from "../core/format.js";
 import { live } from "../core/live.js";
 import { may } from "../core/session.js";
-import { choiceFilter, filters, loadPage, pager, searchFilter } from "../ui/lists.js";
+import { choiceFilter, filters, linkedFilter, loadPage, pager, searchFilter } from "../ui/lists.js";
 import { card, empty, header, link, linkButton, muted, row, stateBadge, table, twoLines } from "../ui/parts.js";
-import { RECENT_RUNS, strip } from "../ui/runs.js";
+import { RECENT_RUNS, stateOf, strip } from "../ui/runs.js";
 import { pauseButton, runButton } from "../ui/task-actions.js";
 
 const PAGE_SIZE = 25;
@@ -35,6 +35,8 @@ export default function () {
   const recent = histories(RECENT_RUNS);
   const steps = pager();
   const which = () => ({
+    search: param("search"),
+    failing: param("failing"),
     prefix: param("prefix"),
     label: param("label"),
     state: param("state"),
@@ -46,7 +48,7 @@ export default function () {
     { title: "Recent runs", cell: (task) => strip(recent.of(task)), wide: true },
     {
       title: "Last run",
-      cell: ({ last_run: run }) => (run ? link(stateBadge(run.state), `/runs/${run.id}`) : muted("None yet")),
+      cell: ({ last_run: run }) => (run ? link(stateBadge(stateOf(run)), `/runs/${run.id}`) : muted("None yet")),
     },
     { title: "Next", cell: (task) => ago(task.next_run_at), align: "right", wide: true },
     {
@@ -63,15 +65,17 @@ export default function () {
   }
   const nothing = () =>
     Object.values(which()).some(Boolean)
-      ? empty("No task matches", "The search matches the start of a task's name. Write a label as name or name=value.")
+      ? empty("No task matches", "The search looks in names and descriptions. Write a label as name or name=value.")
       : empty("No tasks yet", "A task calls a target on a schedule, on an event, or when you ask.");
   return [
     header("Tasks", null, may("admin") && linkButton("New task", "/new-task", {}, "primary")),
     filters(
-      searchFilter("prefix", "Name starts with"),
+      searchFilter("search", "Search"),
       searchFilter("label", "Label, such as team=data"),
       choiceFilter("state", "State", { "": "Active and paused", active: "Active", paused: "Paused" }),
       choiceFilter("finished", "Finished", { "": "Finished or not", false: "Not finished", true: "Finished" }),
+      choiceFilter("failing", "Failing", { "": "Failing or not", true: "With dead letters" }),
+      linkedFilter("prefix", "Name starts with"),
     ),
     live(load, (page) =>
       card(null, [table(layout, page.items, { key: (task) => task.name, empty: nothing() }), steps(page.next_cursor)]),

@@ -5,7 +5,7 @@ import { between, dateTime, duration, now, number, plural, words } from "../core
 import { live } from "../core/live.js";
 import { legend, swatch, timeTicks } from "../ui/charts.js";
 import { applyButton, conflictEntry } from "../ui/conflicts.js";
-import { choiceFilter, filters, loadPage, pager, searchFilter } from "../ui/lists.js";
+import { choiceFilter, filters, linkedFilter, loadPage, pager, searchFilter } from "../ui/lists.js";
 import { concerns, subjectOf } from "../ui/maintenance.js";
 import { badge, card, empty, header, muted, notice } from "../ui/parts.js";
 import { prose } from "../ui/prose.js";
@@ -84,7 +84,7 @@ function painter(back, ahead) {
           rx: 1,
           "data-tip": tip,
         });
-        return link ? svg("a", { href: link, tabindex: -1 }, bar) : bar;
+        return link ? svg("a", { href: link, tabindex: -1, "aria-label": tip }, bar) : bar;
       });
   }
 
@@ -140,7 +140,7 @@ function painter(back, ahead) {
         h("a", { href: href(`/tasks/${task.name}`) }, task.name),
         svg(
           "svg",
-          { role: "img", "aria-label": label },
+          { role: "group", "aria-label": label },
           svg("rect", { class: "future", x: here, width: "100%", height: "100%" }),
           windows.map(band),
           ticks.map(({ x }) => svg("line", { class: "grid", x1: x, x2: x, y2: "100%" })),
@@ -155,7 +155,15 @@ function painter(back, ahead) {
           svg("g", { class: "coming" }, bars(coming.map(comingMark).filter((mark) => mark.from > now()))),
           svg("g", null, bars(past.map(pastMark))),
           svg("line", { class: "now", x1: here, x2: here, y2: "100%" }),
-          task.paused && svg("text", { x: here, dx: 8, y: MIDDLE + 4 }, "Paused"),
+          task.pause && !task.pause.until && svg("text", { x: here, dx: 8, y: MIDDLE + 4 }, "Paused"),
+          task.pause?.until &&
+            svg("rect", {
+              class: "maintenance",
+              x: here,
+              width: across(Math.max(share(Date.parse(task.pause.until)) - share(present), 1 / COLUMNS)),
+              height: "100%",
+              "data-tip": `Paused until ${dateTime(task.pause.until)}`,
+            }),
           conflicts.map(flags),
         ),
       );
@@ -163,10 +171,11 @@ function painter(back, ahead) {
   };
 }
 
-/** @typedef {{name: string, last_run?: Run | null, paused?: boolean}} Lane */
+/** @typedef {{name: string, last_run?: Run | null, pause?: Task["pause"]}} Lane */
 
 /** @param {Forecast} forecast @param {() => void} applied */
-function conflictsCard({ conflicts, conflict_count: count }, applied) {
+function conflictsCard(forecast, applied) {
+  const { conflicts, conflict_count: count } = forecast;
   if (!count)
     return card(
       null,
@@ -177,7 +186,7 @@ function conflictsCard({ conflicts, conflict_count: count }, applied) {
         muted("Every run is expected to start without waiting for another."),
       ),
     );
-  const entries = conflicts.map((conflict) => conflictEntry(conflict, applyButton(conflict, applied)));
+  const entries = conflicts.map((conflict) => conflictEntry(conflict, applyButton(conflict, forecast, applied)));
   const rest = entries.slice(OPEN_CONFLICTS);
   const more = rest.length > 0 && h("details", { class: "rest" }, h("summary", null, `${rest.length} more`), rest);
   return card(
@@ -199,7 +208,13 @@ export default function () {
 
   async function load() {
     // Both routes page by name, so one cursor serves them.
-    const which = { prefix: param("prefix"), label: param("label"), cursor: param("cursor"), limit: LANES };
+    const which = {
+      search: param("search"),
+      prefix: param("prefix"),
+      label: param("label"),
+      cursor: param("cursor"),
+      limit: LANES,
+    };
     const conflicting = param("show") === "conflicts";
     const listing = conflicting ? undefined : loadPage("/tasks", which);
     const [listed, planned, { data, error }] = await Promise.all([
@@ -216,7 +231,10 @@ export default function () {
   const body = live(load, ({ tasks, next, data, error, windows }) => {
     const paint = painter(span()[0], span()[1]);
     const lanes = tasks.map((task) => {
-      const coming = (!task.paused && data?.timeline.find((lane) => lane.task === task.name)?.runs) || [];
+      // The forecast may be older than the pause.
+      const resumes = task.pause ? Date.parse(task.pause.until ?? "") : 0;
+      const forecast = data?.timeline.find((lane) => lane.task === task.name)?.runs ?? [];
+      const coming = forecast.filter((run) => Date.parse(run.fire_at) >= resumes);
       return paint.lane(
         task,
         past.of(task),
@@ -251,7 +269,7 @@ export default function () {
     ];
   });
   const bar = filters(
-    searchFilter("prefix", "Name starts with"),
+    searchFilter("search", "Search"),
     searchFilter("label", "Label, such as team=data"),
     choiceFilter("show", "Tasks to show", { "": "All tasks", conflicts: "Tasks in conflict" }),
     choiceFilter("span", "Period", {
@@ -259,6 +277,7 @@ export default function () {
       near: "1 hour back, 3 ahead",
       far: "1 day back, 3 ahead",
     }),
+    linkedFilter("prefix", "Name starts with"),
   );
   return [header("Timeline", "What ran, what is coming, and where runs will get in each other's way."), bar, body];
 }

@@ -3,7 +3,7 @@ import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { ago } from "../core/format.js";
 import { live } from "../core/live.js";
-import { button, copyable, dialog, field, input, parseObject, select, toast } from "../ui/actions.js";
+import { button, dialog, field, input, parseObject, select, showOnce, toast } from "../ui/actions.js";
 import {
   badge,
   card,
@@ -74,10 +74,7 @@ async function create() {
   });
   for (const warning of made?.warnings ?? []) toast(warning, "warn");
   if (made?.format === "json")
-    await dialog({
-      title: "Its signing secret",
-      body: [notice("warn", "Copy it now. It cannot be shown again."), h("p", null, copyable(made.secret))],
-    });
+    await showOnce("Its signing secret", made.secret, "Delete the webhook, and add it again.");
 }
 
 /** @param {Webhook} hook */

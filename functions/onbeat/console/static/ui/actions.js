@@ -2,8 +2,9 @@
 
 import { messageOf } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
-import { readJson } from "../core/json.js";
+import { isObject, readExactJson } from "../core/json.js";
 import { pageSignal } from "../core/live.js";
+import { shielded } from "../core/pointer.js";
 import { refresh } from "../core/refresh.js";
 import { may } from "../core/session.js";
 import { icon } from "./icons.js";
@@ -16,6 +17,8 @@ export function toast(message, tone = "good") {
   const shown = toasts.appendChild(notice(tone, message));
   setTimeout(() => shown.remove(), tone === "bad" ? 12_000 : 6000);
 }
+
+addEventListener("onbeat:replayed", () => toast("Your earlier try had gone through, so it was not repeated.", "info"));
 
 /**
  * Nothing, if the user lacks the role. It is busy until the action ends; then the page reloads, or the error is shown.
@@ -67,7 +70,7 @@ export const valuesOf = (form) => /** @type {Record<string, string>} */ (Object.
 /** Throws an error that names the field. @param {string} label @param {string} text */
 export function parseJson(label, text) {
   try {
-    return readJson(text);
+    return readExactJson(text);
   } catch (error) {
     throw new Error(`${label}: ${messageOf(error)}`);
   }
@@ -76,35 +79,38 @@ export function parseJson(label, text) {
 /** @param {string} label @param {string} text @returns {Json} */
 export function parseObject(label, text) {
   const value = parseJson(label, text.trim() || "{}");
-  if (typeof value !== "object" || !value || Array.isArray(value)) throw new Error(`${label}: must be a JSON object`);
+  if (!isObject(value)) throw new Error(`${label}: must be a JSON object`);
   return value;
 }
 
 /**
  * A modal form. It stays open, showing the error, if `submit` throws. Without `submit` it only informs.
- * @param {{title: string, body?: Child, confirm?: string, danger?: boolean, submit?: (values: Record<string, string>) => unknown}} options
+ * It cannot be left while it is being submitted. A `lasting` one stays when the user goes to another page.
+ * @param {{title: string, body?: Child, confirm?: string, danger?: boolean, lasting?: boolean, submit?: (values: Record<string, string>) => unknown}} options
  * @returns {Promise<boolean>} Whether it was submitted.
  */
-export function dialog({ title, body, confirm = "OK", danger = false, submit }) {
+export function dialog({ title, body, confirm = "OK", danger = false, lasting = false, submit }) {
+  const [page, closed] = [pageSignal(), new AbortController()];
   const problem = h("div", { role: "alert" });
   const accept = h("button", { class: `button ${danger ? "danger" : "primary"}` }, confirm);
-  const dismiss = h(
-    "button",
-    { type: "button", class: "button", onclick: () => box.close() },
-    submit ? "Back" : "Close",
-  );
+  const close = (outcome = "") => accept.ariaBusy || shielded(() => box.close(outcome));
+  const dismiss = h("button", { type: "button", class: "button", onclick: () => close() }, submit ? "Back" : "Close");
   /** @param {Event} event */
   async function onsubmit(event) {
     event.preventDefault();
     if (accept.ariaBusy) return;
-    accept.ariaBusy = "true";
+    accept.ariaBusy = dismiss.ariaDisabled = "true";
+    let done = false;
     try {
       await submit?.(valuesOf(form));
-      box.close("done");
+      done = true;
     } catch (error) {
+      if (page.aborted) toast(messageOf(error), "bad");
       patch(problem, notice("bad", messageOf(error)));
     }
-    accept.ariaBusy = null;
+    accept.ariaBusy = dismiss.ariaDisabled = null;
+    // It belongs to the page that was left, which may be another tenant's.
+    if (done || page.aborted) close(done ? "done" : "");
   }
   const form = h(
     "form",
@@ -116,14 +122,29 @@ export function dialog({ title, body, confirm = "OK", danger = false, submit }) 
   );
   const box = document.body.appendChild(h("dialog", { "aria-label": title }, form));
   box.showModal();
-  pageSignal().addEventListener("abort", () => box.close());
+  const { signal } = closed;
+  if (!lasting) page.addEventListener("abort", () => close(), { signal });
+  addEventListener("beforeunload", (event) => (lasting || accept.ariaBusy) && event.preventDefault(), { signal });
   return new Promise((resolve) =>
     box.addEventListener("close", () => {
+      // A browser lets no page refuse Escape twice.
+      if (accept.ariaBusy) return box.showModal();
+      closed.abort();
       box.remove();
       resolve(box.returnValue === "done");
     }),
   );
 }
+
+/** Shows a secret that the API gives only once. @param {string} title @param {string | null} secret @param {string} otherwise */
+export const showOnce = (title, secret, otherwise) =>
+  dialog({
+    title,
+    lasting: true,
+    body: secret
+      ? [notice("warn", "Copy it now. It cannot be shown again."), h("p", null, copyable(secret))]
+      : notice("warn", `It was in the reply that was lost, and cannot be shown again. ${otherwise}`),
+  });
 
 /** @param {string} text */
 export function copyable(text) {

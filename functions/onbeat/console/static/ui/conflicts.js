@@ -8,34 +8,32 @@ import { button, dialog, toast } from "./actions.js";
 import { badge, json, muted, row } from "./parts.js";
 import { prose } from "./prose.js";
 
-/** RFC 7396. @param {any} target @param {any} patch @returns {any} */
-function mergePatch(target, patch) {
-  /** @param {unknown} value */
-  const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
-  if (!isObject(patch)) return patch;
-  const merged = new Map(Object.entries(isObject(target) ? target : {}));
-  for (const [name, value] of Object.entries(patch)) {
-    if (value === null) merged.delete(name);
-    else merged.set(name, mergePatch(merged.get(name), value));
-  }
-  return Object.fromEntries(merged);
-}
-
-/** @param {Conflict["changes"]} changes */
-async function apply(changes) {
-  for (const { task, patch } of changes) {
-    const path = task ? `/tasks/${task}` : `/tenants/${session.identity.tenant}`;
-    const current = await api.get(path);
-    const body = mergePatch(current, patch);
-    await (task
-      ? api.request("POST", "/tasks", { body, headers: { "If-Match": `"${current.revision}"` } })
-      : api.put(path, body));
+/** Changes each task only as the forecast saw it. @param {Conflict["changes"]} changes @param {Forecast} forecast */
+async function apply(changes, { revisions, tenant_version: version }) {
+  const tenant = `/tenants/${session.identity.tenant}`;
+  const stale = (/** @type {string} */ what) =>
+    new Error(`${what} has changed since this forecast, so nothing was applied. Go back for a new suggestion.`);
+  // All are checked first, so that a suggestion is seldom left half applied.
+  for (const { task } of changes)
+    if (task && (await api.get(`/tasks/${task}`)).revision !== revisions[task]) throw stale(task);
+  for (const [index, { task, patch }] of changes.entries()) {
+    const headers = { "If-Match": `"${task ? revisions[task] : version}"` };
+    const body = task ? patch : await withTheOthers(tenant, patch);
+    await api.request(task ? "PATCH" : "PUT", task ? `/tasks/${task}` : tenant, { body, headers }).catch((error) => {
+      if (index) throw new Error(`Only the first ${plural(index, "change")} could be made. ${error.message}`);
+      throw error.status === 412 ? stale(task ?? "The tenant") : error;
+    });
   }
   toast("Applied.");
 }
 
-/** @param {Conflict} conflict @param {() => void} applied */
-export function applyButton({ suggestion, changes }, applied) {
+/** A tenant's field is replaced whole, so a change to one pool is sent with the rest. @param {string} path @param {Json} patch */
+async function withTheOthers(path, patch) {
+  return patch.pools ? { ...patch, pools: { ...(await api.get(path)).pools, ...patch.pools } } : patch;
+}
+
+/** @param {Conflict} conflict @param {Forecast} forecast @param {() => void} applied */
+export function applyButton({ suggestion, changes }, forecast, applied) {
   const ask = () =>
     dialog({
       title: "Apply this suggestion?",
@@ -45,7 +43,7 @@ export function applyButton({ suggestion, changes }, applied) {
         muted("If a task is kept in a file, change it there too, or the next apply will undo this."),
       ],
       confirm: "Apply",
-      submit: () => apply(changes).finally(applied),
+      submit: () => apply(changes, forecast).finally(applied),
     });
   return (
     changes.length > 0 && button("Apply…", ask, { role: changes.every((change) => change.task) ? "admin" : "platform" })

@@ -5,7 +5,8 @@ import { h } from "../core/dom.js";
 import { ago, dateTime, fromWallTime, wallTime, zoneName } from "../core/format.js";
 import { button, dialog, field, input } from "./actions.js";
 import { muted, row } from "./parts.js";
-import { cancelButton, RUN } from "./runs.js";
+import { cancelButton } from "./run-actions.js";
+import { RUN } from "./runs.js";
 
 /** @param {string} task @param {string} key */
 export const delayedPath = (task, key) => `/tasks/${encodeURIComponent(task)}/delayed/${encodeURIComponent(key)}`;

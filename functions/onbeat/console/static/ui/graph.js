@@ -2,7 +2,7 @@
 
 import { href } from "../core/address.js";
 import { h, svg } from "../core/dom.js";
-import { between, clock, duration, words } from "../core/format.js";
+import { between, clock, duration } from "../core/format.js";
 import { muted, stateBadge, toneOf } from "./parts.js";
 import { runTip } from "./runs.js";
 
@@ -74,7 +74,6 @@ export function graph(steps, instant) {
         class: `step ${run ? toneOf(run.state) : "muted"}`,
         style: `left:${x}px;top:${y}px;width:${WIDTH}px;height:${HEIGHT}px`,
         href: href(run ? `/runs/${run.id}` : `/tasks/${step.name}`),
-        "aria-label": `${step.name}: ${run ? words(run.state) : "No run"}`,
         "data-tip": `${step.name}\n${run ? runTip(run) : step.schedule}`,
       },
       h("div", null, h("strong", null, step.name), step.finish_by && muted(`by ${step.finish_by}`)),

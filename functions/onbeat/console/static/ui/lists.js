@@ -5,7 +5,7 @@ import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { live, pageSignal } from "../core/live.js";
 import { input, select } from "./actions.js";
-import { card, empty, table } from "./parts.js";
+import { card, clipped, empty, table } from "./parts.js";
 
 const PAGE_SIZE = 50;
 const TYPING_MS = 250;
@@ -29,6 +29,14 @@ export function choiceFilter(name, label, choices) {
   return select(choices, param(name), { "aria-label": label, onchange });
 }
 
+/** Shows a filter that only a link sets, and takes it off. @param {string} name @param {string} label */
+export function linkedFilter(name, label) {
+  const onclick = () => (setParams({ [name]: null }), chip.remove());
+  const text = `${label}: ${param(name)}`;
+  const chip = h("button", { class: "button", "aria-label": `Remove the filter ${text}`, onclick }, clipped(text), "×");
+  return !!param(name) && chip;
+}
+
 /** @param {...Child} children */
 export const filters = (...children) => h("div", { class: "row filters" }, children);
 
@@ -41,7 +49,7 @@ export function pager() {
     if (next) before.set(next, cursor);
     /** @param {string} label @param {string | null} to */
     const step = (label, to) =>
-      h("button", { class: "button", disabled: to === null, onclick: () => setParams({ cursor: to }) }, label);
+      h("button", { class: "button repeats", disabled: to === null, onclick: () => setParams({ cursor: to }) }, label);
     const back = step(
       cursor && !before.has(cursor) ? "First page" : "Previous",
       cursor ? (before.get(cursor) ?? "") : null,

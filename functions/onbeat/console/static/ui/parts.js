@@ -31,6 +31,9 @@ export const muted = (...children) => h("span", { class: "muted" }, children);
 /** @param {Child} text */
 export const code = (text) => h("code", null, text);
 
+/** Text that is cut short where it is long, and shown whole on hover. @param {string} text */
+export const clipped = (text) => h("span", { class: "name", "data-tip": text.length > 24 && text }, text);
+
 /** @param {unknown} value */
 export const json = (value) => h("pre", { tabindex: 0 }, JSON.stringify(value, null, 2));
 
@@ -59,6 +62,7 @@ const STATES = {
   waiting: ["warn", "clock"],
   running: ["info", "play"],
   retrying: ["warn", "retry"],
+  queued: ["muted", "clock"],
   succeeded: ["good", "good"],
   failed: ["bad", "bad"],
   timed_out: ["bad", "clock"],
@@ -115,7 +119,8 @@ export function facts(values) {
 
 /** @param {number} done @param {number | null} total */
 export function meter(done, total) {
-  const text = total === null ? number(done) : `${number(done)} of ${number(total)}`;
+  const whole = total === null ? "" : done > total ? ` (expected ${number(total)})` : ` of ${number(total)}`;
+  const text = number(done) + whole;
   return h("span", { class: "meter" }, !!total && h("progress", { max: total, value: done, "aria-label": text }), text);
 }
 
@@ -133,7 +138,9 @@ export function table(layout, rows, options = {}) {
   const head = h(
     "tr",
     null,
-    columns.map((column, index) => h("th", { scope: "col", class: classes[index] }, column.title)),
+    columns.map((column, index) =>
+      h(column.title ? "th" : "td", { scope: !!column.title && "col", class: classes[index] }, column.title),
+    ),
   );
   const body = rows.map((each) =>
     h(

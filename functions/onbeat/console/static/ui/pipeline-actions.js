@@ -7,6 +7,7 @@ import { dateTime, fromWallTime, plural, zoneName } from "../core/format.js";
 import { dialog, field, input, select, toast } from "./actions.js";
 import { link, notice } from "./parts.js";
 import { periodFields } from "./period-fields.js";
+import { actOn } from "./run-actions.js";
 
 const DAY = 86_400_000;
 
@@ -23,7 +24,7 @@ export function askToRunPipeline(task) {
   async function submit({ as_of }) {
     const started = await api.post(`/pipelines/${task}/trigger`, { as_of: as_of ? fromWallTime(as_of) : null });
     setParams({ as_of: started.as_of });
-    toast(`Started the pipeline for ${dateTime(started.as_of)}.`);
+    toast(`Triggered the pipeline for ${dateTime(started.as_of)}.`);
   }
   const hint = `The instant that every step works for, in ${zoneName()}. Leave it empty for now.`;
   const body = field("As of", input({ name: "as_of", type: "datetime-local", step: 1 }), hint);
@@ -78,6 +79,6 @@ export function askToRetryFrom(steps, run) {
       ),
     ],
     confirm: "Retry",
-    submit: () => api.post(`/runs/${run.id}/retry`),
+    submit: () => actOn(run, "retry"),
   });
 }

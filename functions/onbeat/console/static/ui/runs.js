@@ -1,13 +1,12 @@
 // Runs, wherever they are listed.
 
-import { href } from "../core/address.js";
-import { api } from "../core/api.js";
+import { href, param } from "../core/address.js";
 import { isFinal } from "../core/caches.js";
 import { h, svg } from "../core/dom.js";
 import { ago, between, dateTime, duration, plural, time, words } from "../core/format.js";
-import { button, dialog, field, input, toast } from "./actions.js";
 import { badge, link, meter, muted, row, stateBadge, toneOf } from "./parts.js";
 import { prose } from "./prose.js";
+import { cancelButton, retryButton } from "./run-actions.js";
 
 export const RECENT_RUNS = 14;
 
@@ -24,19 +23,25 @@ export const keyLink = (key, task) =>
     ? "–"
     : h("a", { class: "name", href: href("/runs", { task, key }), "data-tip": key.length > 24 && key }, key);
 
+/** A run that waits its turn in a paced retry is `retrying`, but has not failed again. @param {Run} run */
+export const stateOf = (run) => (run.state === "retrying" && run.attempt === 0 ? "queued" : run.state);
+
+/** @param {Run} run */
+const hasFailed = (run) => ["failed", "retrying"].includes(stateOf(run));
+
 /** Why a run is as it is, in a line. @param {Run} run */
 export function why(run) {
   if (run.cancel_reason && !isFinal(run)) return `Being cancelled: ${run.cancel_reason}`;
   if (run.state === "scheduled" && between(run.fire_at) > 5) return "Due, but no worker has taken it yet";
   const error = run.error ?? run.attempts.at(-1)?.error;
-  if (run.state === "retrying" || run.state === "failed") return error ?? run.reason ?? "";
+  if (hasFailed(run)) return error ?? run.reason ?? "";
   if (run.state === "running" && run.breaches.includes("finish")) return "Still running, past its finish deadline";
   const waited = run.attempts.at(-1)?.waited_for;
   return run.reason ?? (waited ? `Waited for ${waited.replace(":", " ")}` : "");
 }
 
 /** A target's error is shown exactly as it came. @param {Run} run @param {string} text */
-export const said = (run, text) => (run.state === "failed" || run.state === "retrying" ? text : prose(text));
+export const said = (run, text) => (hasFailed(run) ? text : prose(text));
 
 /** @param {Run} run */
 export function explanation(run) {
@@ -55,27 +60,11 @@ export const lateness = (run) =>
 
 /** @param {Run} run */
 export const runState = (run) =>
-  row(stateBadge(run.state), run.breaches.length > 0 && run.state !== "missed" && badge("Late", "bad", "clock"));
-
-/** @param {Run} run */
-export const retryButton = (run) =>
-  button("Retry", () => api.post(`/runs/${run.id}/retry`).then(() => toast(`Retrying ${run.task}.`)), {
-    role: "operator",
-    icon: "retry",
-  });
-
-/** @param {Run} run */
-export function cancelButton(run) {
-  const ask = () =>
-    dialog({
-      title: `Cancel this run of ${run.task}${run.key === null ? "" : ` for ${run.key}`}?`,
-      body: field("Reason", input({ name: "reason" }), "Optional. It is kept with the run."),
-      confirm: "Cancel the run",
-      danger: true,
-      submit: ({ reason }) => api.post(`/runs/${run.id}/cancel`, { reason: reason || null }),
-    });
-  return button("Cancel", ask, { role: "operator" });
-}
+  row(
+    stateBadge(stateOf(run)),
+    run.breaches.length > 0 && run.state !== "missed" && badge("Late", "bad", "clock"),
+    run.dismissed && badge("Dismissed"),
+  );
 
 /** @type {Record<string, Column<Run>>} */
 export const RUN = {
@@ -106,6 +95,9 @@ export const RUN = {
   },
 };
 
+/** To the API, `failed` alone means the dead-letter list. */
+export const everyFailure = () => (param("state") === "failed" ? { dismissed: "any" } : {});
+
 export const STATE_CHOICES = {
   "": "Any state",
   ...Object.fromEntries(
@@ -116,11 +108,11 @@ export const STATE_CHOICES = {
 };
 
 /** @param {Run} run @returns {Tone} */
-export const runTone = (run) => (run.state === "succeeded" && run.breaches.length ? "warn" : toneOf(run.state));
+export const runTone = (run) => (run.state === "succeeded" && run.breaches.length ? "warn" : toneOf(stateOf(run)));
 
 /** @param {Run} run */
 export const runTip = (run) =>
-  `${words(run.state)}${run.breaches.length ? ", late" : ""} · ${dateTime(run.fire_at)}\n${why(run).slice(0, 200)}`.trim();
+  `${words(stateOf(run))}${run.breaches.length ? ", late" : ""} · ${dateTime(run.fire_at)}\n${why(run).slice(0, 200)}`.trim();
 
 /** Trouble is taller, so that colour is not the only sign. @type {Record<Tone, number>} */
 export const MARK_HEIGHTS = { bad: 20, warn: 15, info: 15, good: 10, muted: 5 };
@@ -138,7 +130,13 @@ export function strip(runs) {
       height,
       rx: 1.5,
     });
-    return run ? svg("a", { href: href(`/runs/${run.id}`), tabindex: -1, "data-tip": runTip(run) }, bar) : bar;
+    return run
+      ? svg(
+          "a",
+          { href: href(`/runs/${run.id}`), tabindex: -1, "data-tip": runTip(run), "aria-label": runTip(run) },
+          bar,
+        )
+      : bar;
   });
   const failed = runs.filter((run) => runTone(run) === "bad").length;
   return svg(
@@ -147,7 +145,7 @@ export function strip(runs) {
       class: "strip",
       width: RECENT_RUNS * 8,
       height: 20,
-      role: "img",
+      role: "group",
       "aria-label": `${failed} of the last ${runs.length} failed or were missed`,
     },
     bars,

@@ -3,35 +3,52 @@
 import { go } from "../core/address.js";
 import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { fromWallTime, plural, zoneName } from "../core/format.js";
+import { dateTime, fromWallTime, plural, zoneName } from "../core/format.js";
 import { leavePage } from "../core/live.js";
+import { session } from "../core/session.js";
 import { button, dialog, field, input, parseObject, toast } from "./actions.js";
-import { link, notice } from "./parts.js";
+import { json, notice } from "./parts.js";
 import { periodFields } from "./period-fields.js";
+import { announce } from "./run-actions.js";
 import { schemaForm } from "./schema-form.js";
 
-/** @typedef {{name: string, paused: boolean}} Named */
+/** @typedef {{name: string, paused: boolean, params?: Json}} Named */
+
+// A second press of Run now within this time is asked about.
+const REPEAT_MS = 5000;
+let lastTrigger = { task: "", at: 0 };
+
+/** Whether a plugin defines it. @param {Task} task */
+export const isJob = (task) => task.managed_by === "sdk" && task.target?.job === task.name;
+
+/** @param {Named} task */
+const fullName = (task) => `${session.chosenTenant} ${task.name}`;
 
 /** @param {Named} task @param {Json} params */
 async function trigger(task, params) {
   const run = await api.post(`/tasks/${task.name}/trigger`, { params, force: task.paused });
-  if (run.state === "skipped") return toast(`Skipped ${task.name}: ${run.reason}.`, "warn");
-  toast([`Started ${task.name}. `, link("Watch the run", `/runs/${run.id}`)]);
+  lastTrigger = { task: fullName(task), at: performance.now() };
+  announce(run);
 }
 
-/** @param {Named} task @param {Json | null} [schema] Without one, params are written as JSON. */
+/** @param {Named} task */
+const wasJustRun = (task) => lastTrigger.task === fullName(task) && performance.now() - lastTrigger.at < REPEAT_MS;
+
+/** @param {Named} task @param {Json | null} [schema] Without one, params are written as JSON. null takes none. */
 export function askToRun(task, schema) {
-  const form = schema?.properties && schemaForm(schema);
-  const free =
-    schema !== null &&
+  const form = schema?.properties && schemaForm(schema, task.params ?? {});
+  const free = schema !== null && [
     field(
       "Params",
       h("textarea", { name: "params", rows: 4, placeholder: "{}" }),
       "JSON. These values override the task's own params.",
-    );
+    ),
+    Object.keys(task.params ?? {}).length > 0 && [h("p", null, "The task's own:"), json(task.params)],
+  ];
   return dialog({
     title: `Run ${task.name} now`,
     body: [
+      wasJustRun(task) && notice("warn", "You ran it a moment ago. This runs it a second time."),
       task.paused && notice("warn", "The task is paused. This runs it once, and leaves it paused."),
       form ? form.fields : free,
     ],
@@ -42,7 +59,10 @@ export function askToRun(task, schema) {
 
 /** @param {Named} task */
 export const runButton = (task) =>
-  button("Run now", () => (task.paused ? askToRun(task, null) : trigger(task, {})), { role: "operator", icon: "play" });
+  button("Run now", () => (task.paused || wasJustRun(task) ? askToRun(task, null) : trigger(task, {})), {
+    role: "operator",
+    icon: "play",
+  });
 
 /** @param {string} name */
 async function followersNotice(name) {
@@ -67,8 +87,14 @@ export function pauseButton(task) {
         ),
       ],
       confirm: "Pause",
-      submit: ({ reason, until }) =>
-        api.put(`/tasks/${task.name}/pause`, { reason: reason || null, until: until ? fromWallTime(until) : null }),
+      async submit({ reason, until }) {
+        const asked = { reason: reason || null, until: until ? fromWallTime(until) : null };
+        const { pause } = await api.put(`/tasks/${task.name}/pause`, asked);
+        if (asked.until && Date.parse(pause.until) !== Date.parse(asked.until)) {
+          const end = pause.until ? dateTime(pause.until) : "it is resumed";
+          toast(`${task.name} was already paused until ${end}, and stays so.`, "warn");
+        }
+      },
     });
   return button("Pause", ask, { role: "operator", icon: "pause" });
 }
