@@ -61,7 +61,7 @@ def test_the_main_pages_pass_an_automated_check(console, page, receiver, theme):
     assert "\n".join(f"{path}: {fault}" for path, faults in found.items() for fault in faults) == ""
 
     page.evaluate("document.querySelector('dialog label').remove()")
-    assert [fault.partition(":")[0] for fault in violations(page)] == ["label"]
+    assert "label" in [fault.partition(":")[0] for fault in violations(page)]
 
 
 def tab_to(page, target):

@@ -100,6 +100,7 @@ interface Definition {
   kind: string;
   description: string | null;
   package: string | null;
+  dormant: boolean;
   params_schema: Json | null;
   params: Json;
   schedule: string;

@@ -17,12 +17,13 @@ from onbeat.sdk import DoNotRetry, JobContext, Jobs, NotFound, Unreadable
 RESOLVE_JOB = "rescan:images:resolve"
 IMPORT_JOB = "rescan:advisories:import"
 
-jobs = Jobs()
+jobs = Jobs(activated_by="rescan")
 jobs.add_page("rescan", "Rescan", files("onbeat.rescan") / "page.js")
 
 _job = partial(
     jobs.job,
     per_tenant=True,
+    internal=True,
     timeout="14m",
     retry={"max_attempts": 3, "backoff": "5s"},
     # These wait their turn behind one another by design. A re-evaluation has an SLA of its own.
@@ -88,7 +89,7 @@ def plan_changes(ctx: JobContext) -> Record | None:
     return planner.plan(ctx)
 
 
-@_shared_job(RESOLVE_JOB)
+@_shared_job(RESOLVE_JOB, internal=False)
 def resolve_images(ctx: JobContext, params: Resolution) -> Record | None:
     """Evaluate one image, or all. Under a policy that is not the active one, it previews and stores nothing."""
     from onbeat.rescan.findings import resolver
@@ -177,7 +178,7 @@ def build_graph(ctx: JobContext, params: _Graph) -> Record:
     return graphs.build(ctx, params.id, params.revision)
 
 
-@_job(upkeep.FETCH_JOB, retry={"max_attempts": 4, "backoff": "30s"})
+@_job(upkeep.FETCH_JOB, internal=False, retry={"max_attempts": 4, "backoff": "30s"})
 def fetch_advisories(ctx: JobContext) -> Record:
     """Fetch OSV advisories from the configured URL, if they have changed."""
     from onbeat.rescan.inputs import source

@@ -159,6 +159,10 @@ class Pause(Document):
         return until is not None and (self.until is None or self.until > until)
 
 
+# On a job that is a step of its plugin's own work.
+INTERNAL_LABEL = "onbeat/internal"
+
+
 def task_partition(tenant: str, *, internal: bool = False) -> str:
     return f"{'internal' if internal else 'task'}#{tenant}"
 
@@ -247,6 +251,10 @@ class StoredTask(Record):
         """This record, told what its `document` parses to. A copy with a new document must be told."""
         self.__dict__["spec"] = spec
         return self
+
+    @property
+    def is_plugin_step(self) -> bool:
+        return self.definition and INTERNAL_LABEL in (self.document.get("labels") or ())
 
     def paused(self, now: datetime) -> bool:
         return self.pause is not None and self.pause.in_force(now)

@@ -27,6 +27,9 @@ _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _PART = re.compile(rf"({_NUMBER})\s*([a-z]+)\s*")
 _PARTS = re.compile(rf"(?:{_PART.pattern})+")
 _ISO = re.compile(rf"p((?:{_NUMBER}[wd])*)(?:t((?:{_NUMBER}[hms])+))?")
+_MONTHS_OR_YEARS = re.compile(
+    r"^p[^t]*\d[my]|(\d\s*|\b)(mos?|mons?|mths?|months?|monthly|quarter(s|ly)?|y|yrs?|years?|yearly)\b"
+)
 _NOT_A_DURATION = "is not a duration; write 90s, 1h30m, 2d, ISO 8601 (PT5M) or a number of seconds"
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(?P<offset>Z|[+-]\d\d(:?[0-5]\d)?)?")
 
@@ -60,7 +63,11 @@ def _seconds_in(written: str) -> float:
     text = written.strip().lower()
     if re.fullmatch(f"-?{_NUMBER}", text):
         return float(text)
-    # Months and years have no fixed length, so the ISO pattern leaves them out: P1M is refused, not read as a minute.
+    if _MONTHS_OR_YEARS.search(text):
+        raise ValueError(
+            "is not a duration, since months and years differ in length. Write days, such as 30d; or for a schedule, "
+            'cron: "0 0 1 * *" is the first of each month, and "0 0 1 1 *" of each year'
+        )
     if iso := _ISO.fullmatch(text):
         text = iso[1] + (iso[2] or "")
     elif re.search(r"\d\s*M(?![A-Za-z])", written) and not text.startswith("p"):

@@ -14,6 +14,10 @@ class Job(Protocol):
     def per_tenant(self) -> bool: ...
 
     @property
+    def activated_by(self) -> str | None:
+        """The collection that a tenant must have written to before the job becomes a task there."""
+
+    @property
     def package(self) -> str:
         """Where it came from, for messages."""
 

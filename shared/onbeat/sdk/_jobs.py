@@ -18,6 +18,7 @@ from onbeat.model.document import MAX_FAULTS, field_path, wording_of
 from onbeat.model.errors import BadPlugin, Fault, Invalid
 from onbeat.model.json import read_json
 from onbeat.model.names import check_kind
+from onbeat.model.task import INTERNAL_LABEL
 from onbeat.model.time import format_duration, parse_duration
 from onbeat.model.trigger import Trigger
 
@@ -35,6 +36,7 @@ class Definition:
     document: dict[str, Any]
     # None for a function that takes no params.
     params_type: TypeAdapter[Any] | None
+    activated_by: str | None = None
     # Both are filled in when the plugin is loaded. `source` is `module:attribute`.
     package: str = ""
     source: str = ""
@@ -75,9 +77,16 @@ class PageDefinition:
 
 
 class Jobs:
-    """Name one by an entry point in the group `onbeat.jobs`, or with `onbeat serve --jobs module:attribute`."""
+    """Name one by an entry point in the group `onbeat.jobs`, or with `onbeat serve --jobs module:attribute`.
 
-    def __init__(self) -> None:
+    With `activated_by`, the name of a collection in `ctx.store`, its jobs become tasks in a tenant only once that
+    collection is written to there, or one of them is triggered or paused.
+    """
+
+    def __init__(self, *, activated_by: str | None = None) -> None:
+        if activated_by is not None and not re.fullmatch(r"[\w.-]{1,100}", activated_by):
+            raise BadPlugin(f"activated_by is {activated_by!r}; it must be what comes before the first / of a key")
+        self._activated_by = activated_by
         self._definitions: dict[str, Definition] = {}
         self._routes: list[RouteDefinition] = []
         self._pages: list[PageDefinition] = []
@@ -86,11 +95,12 @@ class Jobs:
         """`add_job` as a decorator."""
         return lambda function: self.add_job(function, kind, per_tenant=per_tenant, **options)
 
-    def add_job(self, function: F, kind: str, *, per_tenant: bool = False, **options: Any) -> F:
+    def add_job(self, function: F, kind: str, *, per_tenant: bool = False, internal: bool = False, **options: Any) -> F:
         """Defines a job: a sync or async function of a `JobContext` and, if it wants them, its annotated params.
 
         The options are a task's fields (`timeout`, `retry`, `overlap`, `mutex`...) and its trigger's (`cron`, `every`,
-        `timezone`, `event`, `after`...). A job is single-flight unless `overlap` says otherwise.
+        `timezone`, `event`, `after`...). A job is single-flight unless `overlap` says otherwise. An `internal` one is a
+        step of the plugin's own work, which the console and the CLI keep apart from users' tasks.
         """
         try:
             check_kind(kind)
@@ -99,7 +109,10 @@ class Jobs:
         if kind in self._definitions:
             raise BadPlugin(f"the kind {kind} is defined twice")
         document = _document(function, kind, options)
-        self._definitions[kind] = Definition(kind, function, per_tenant, document, _params_type(function, kind))
+        if internal and isinstance(labels := document.get("labels") or {}, dict):
+            document["labels"] = labels | {INTERNAL_LABEL: "true"}
+        params_type = _params_type(function, kind)
+        self._definitions[kind] = Definition(kind, function, per_tenant, document, params_type, self._activated_by)
         return function
 
     def route(

@@ -151,7 +151,10 @@ def test_a_preview_is_the_request_with_every_secret_redacted_and_it_starts_nothi
 def test_a_viewer_cannot_draw_a_stored_secret_out_through_a_draft(world):
     target = {"url": URL, "input": {"name": "DB_PASSWORD", "value": "written-one"}}
     shown = register(world, target, params={"password": "written-two"}).json
-    shown["target"] |= {"input": shown["target"]["input"] | {"name": "harmless"}, "path": "/{key}/{params.password}"}
+    renamed = shown["target"] | {"input": shown["target"]["input"] | {"name": "harmless"}}
+    reply = world.request("POST", "/tasks/dry-run", shown | {"target": renamed}, token=world.key("viewer"))
+    assert (reply.status, "written-" in reply.text) == (422, False)
+    shown["target"] |= {"path": "/{key}/{params.password}"}
     reply = world.request("POST", "/tasks/dry-run", shown | {"key": "params.password"}, token=world.key("viewer"))
     assert (reply.json["request"]["to"], "written-" in reply.text) == (f"{URL}/[redacted]/[redacted]", False)
 

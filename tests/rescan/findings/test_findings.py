@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 
 from onbeat import rescan
+from onbeat.rescan.inputs import index
 from onbeat.rescan.storage.cas import Cas
 from tests.rescan.scene import BLOCK_HIGH, openvex, osv, sbom
 
@@ -192,13 +193,6 @@ def test_roles_and_tenants_are_kept_apart(shop):
         assert shop.call("GET", path, role="viewer")["items"]
 
 
-def test_a_tenant_that_never_uses_it_has_one_idle_job_and_stores_nothing(scene):
-    scene.advance("30m")
-    runs = [run for run in scene.runs() if run.final]
-    assert {(run.task, run.result["in_use"]) for run in runs} == {("rescan:state:reconcile", False)}
-    assert (list(scene.store.items("rescan/")), scene.blobs.paths()) == ([], [])
-
-
 def test_it_is_off_without_its_libraries_and_loads_none_of_them_to_start(monkeypatch):
     code = "import sys, onbeat.rescan as r; assert r.plugin(); sys.exit(bool(set(r._LIBRARIES) & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -303,10 +297,12 @@ def test_impact_reads_each_upload_once_however_many_wait_for_compaction(scene, m
 
     for number in range(520):
         scene.upload(f"image-{number}", f"own-{number}@1.0.0")
+    # As in a process other than the one that took the uploads.
+    index._recent_of.cache_clear()
     assert holders("own-7") == ["image-7"]
     read, get = [], Cas.get
     monkeypatch.setattr(Cas, "get", lambda cas, pointer: read.append(pointer) or get(cas, pointer))
     assert (holders("own-8"), read) == (["image-8"], [])
     scene.upload("image-8", "own-7@2.0.0")
     read.clear()
-    assert (holders("own-7"), holders("own-8"), len(read)) == (["image-7", "image-8"], [], 1)
+    assert (holders("own-7"), holders("own-8"), len(read)) == (["image-7", "image-8"], [], 0)

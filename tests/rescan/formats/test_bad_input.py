@@ -30,12 +30,12 @@ FILES = {
 }
 REFUSALS = [
     (read_sbom, b" \n", Unreadable, "body: is empty"),
-    (read_sbom, b"SPDXVersion: SPDX-2.3", Unreadable, "is neither JSON nor XML at line 1"),
+    (read_sbom, b"name,version", Unreadable, "is neither JSON nor XML at line 1"),
     (read_sbom, b'{\n "a": [1,', Unreadable, "is truncated: the JSON stops at line 2, column 9"),
     (read_sbom, b'{\n "a" 1}', Unreadable, "is not JSON: expected `:` at line 2, column 6"),
     (read_sbom, b'{\n "\xe9": 1}', Unreadable, "is not UTF-8 text at line 2, column 3"),
     (read_sbom, b"[" * 100_000, TooLarge, "is nested more than 200 deep at line 1"),
-    (read_sbom, encoded(OSV), Invalid, "send CycloneDX 1.4 to 1.7"),
+    (read_sbom, encoded(OSV), Invalid, "send CycloneDX 1.2 to 1.7"),
     (read_sbom, encoded(cyclonedx(specVersion="2.0")), Invalid, "specVersion: is '2.0'"),
     (read_sbom, encoded({"spdxVersion": "SPDX-3.0"}), Invalid, "spdxVersion: is 'SPDX-3.0'"),
     (read_sbom, encoded(cyclonedx({"components": [{"purl": 1}]})), Invalid, "components[0].components[0].purl: must"),

@@ -45,7 +45,7 @@ class Client:
         return eventually(look, PATIENCE)
 
     def own(self, path):
-        """A list's tasks or runs, less those of the rescan plugin, which every tenant has where it is on."""
+        """A list's tasks or runs, less those of the rescan plugin, which a tenant has once it uses that."""
         items = self.call("GET", path)["items"]
         return [item for item in items if not item.get("task", item["id"]).startswith(("rescan:", "source:osv:"))]
 

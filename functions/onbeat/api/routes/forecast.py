@@ -31,6 +31,7 @@ class ForecastQuery(Document):
     label: tuple[Label, ...] = Field((), description="Only tasks with all these labels: name=value, or a name alone")
     prefix: Name | None = Field(None, description="Only tasks whose names start with this")
     search: Search | None = Field(None, description="Only tasks whose names or descriptions hold this, in any case")
+    internal: bool | None = Field(None, description="Only plugins' internal steps, or only the other tasks")
     conflicting: bool = Field(False, description="Show only the tasks that are in a conflict on the timeline")
     limit: int = Field(50, ge=0, le=500, description="How many lanes")
     cursor: Cursor | None = Field(None, description="The next_cursor of the previous page of the timeline")
@@ -94,6 +95,7 @@ def get_forecast(request: Request, query: ForecastQuery) -> ForecastView:
     def wanted(task: StoredTask) -> bool:
         revisions[task.name] = task.revision
         named = task.name.startswith(prefix) and (not query.task or task.name in query.task)
+        named = named and query.internal in (None, task.is_plugin_step)
         return named and (not (query.label or query.search) or labelled.keeps(task, now))
 
     made = on_request.forecast(engine, request.tenant, timedelta(hours=query.hours), wanted)

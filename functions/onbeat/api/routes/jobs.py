@@ -53,6 +53,8 @@ class DefinitionView(BaseModel):
     description: str | None
     package: str | None = Field(description="The plugin that defines it")
     per_tenant: bool | None
+    internal: bool = Field(description="Whether it is a step of its plugin's own work")
+    dormant: bool = Field(description="Whether it is no task yet, because the tenant has not used its plugin")
     params_schema: dict[str, Any] | None = Field(description="A JSON Schema, or null if it takes no params")
     params: dict[str, Any] = Field(
         description="The job's own, which a run gets unless it is given others. Secrets are redacted"
@@ -67,23 +69,35 @@ class DefinitionView(BaseModel):
     last_run: RunView | None
 
 
+class DefinitionQuery(Paging):
+    internal: bool | None = Field(None, description="Only plugins' internal steps, or only the other jobs")
+
+
+def _definition(request: Request, kind: str) -> StoredTask:
+    found = (task for task in jobs.dormant(request.engine, request.tenant) if task.name == kind)
+    return next(found, None) or jobs.require_definition(request.engine, request.tenant, kind)
+
+
 @routes.add("GET", "/jobs/definitions", "viewer")
-def list_definitions(request: Request, query: Paging) -> Items[DefinitionView]:
+def list_definitions(request: Request, query: DefinitionQuery) -> Items[DefinitionView]:
     """List the tenant's jobs by kind, each with its last run."""
-    page = page_of(((t.name, t) for t in jobs.definitions(request.engine, request.tenant, query.cursor)), query.limit)
+    engine, tenant = request.engine, request.tenant
+    tasks = {task.name: task for task in (*jobs.dormant(engine, tenant), *jobs.definitions(engine, tenant))}
+    kinds = (kind for kind in sorted(tasks) if kind > (query.cursor or ""))
+    page = page_of(((k, tasks[k]) for k in kinds if query.internal in (None, tasks[k].is_plugin_step)), query.limit)
     return items_of(page, _definition_views(request, page.items))
 
 
 @routes.add("GET", "/jobs/definitions/{kind}", "viewer")
 def get_definition(request: Request, kind: Name) -> DefinitionView:
     """Get a job's definition."""
-    return _definition_views(request, [jobs.require_definition(request.engine, request.tenant, kind)])[0]
+    return _definition_views(request, [_definition(request, kind)])[0]
 
 
 @routes.add("GET", "/jobs/definitions/{kind}/runs", "viewer")
 def list_definition_runs(request: Request, kind: Name, query: JobRunQuery) -> Items[RunView]:
     """List a job's runs, newest first."""
-    jobs.require_definition(request.engine, request.tenant, kind)
+    _definition(request, kind)
     return _runs_of(request, kind, query)
 
 
@@ -138,6 +152,9 @@ def _definition_views(request: Request, tasks: list[StoredTask]) -> list[Definit
             "package": job.package if job else None,
             "per_tenant": job.per_tenant if job else None,
             "params_schema": job.params_schema() if job else None,
+            "internal": stored.is_plugin_step,
+            "dormant": not stored.revision,
+            "next_run_at": task["next_run_at"] if stored.revision else None,
         }
         views.append(DefinitionView.model_validate({**task, **loaded, "kind": stored.name}))
     return views

@@ -1,5 +1,6 @@
 """Routes that pause and resume tasks, singly and in bulk."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, Field, StrictBool
@@ -9,7 +10,9 @@ from onbeat.api.routes.tasks import Label, followers_stop, shown_task
 from onbeat.api.routes.views import TaskView
 from onbeat.engine.core import task_queries
 from onbeat.engine.core.paging import Page
+from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import raise_first
+from onbeat.engine.operations import jobs
 from onbeat.engine.tasks import pauses
 from onbeat.model.document import Document
 from onbeat.model.errors import Conflict, Damaged, Invalid, NotFound
@@ -35,12 +38,26 @@ class Pausing(Resuming):
 @routes.add("PUT", "/tasks/{id}/pause", "operator")
 def pause_task(request: Request, id: Name, body: Pausing) -> Answer[TaskView]:
     """Pause a task. If it is paused for longer already, that pause stays, and a warning says so."""
+    jobs.activate_for(request.engine, request.tenant, id)
     (task,) = raise_first(_pause(request, [id], body))
-    warnings = followers_stop(request, [id], "during the pause")
+    warnings = _last_slots(request, [task]) + followers_stop(request, [id], "during the pause")
     if task.pause and task.pause.outlasts(body.until):
         end = format_instant(task.pause.until) if task.pause.until else "it is resumed"
         warnings.insert(0, f"The task was already paused until {end}, and stays so. Only replace shortens a pause.")
     return shown_task(request, task, warnings)
+
+
+def _last_slots(request: Request, tasks: Iterable[StoredTask | Exception]) -> list[str]:
+    now = request.engine.clock.now()
+    return [said for task in tasks if isinstance(task, StoredTask) and (said := pauses.last_slot_warning(task, now))]
+
+
+def _passed_last_slots(request: Request, before: Iterable[StoredTask]) -> list[str]:
+    """For tasks that are being resumed, so that their pauses end now."""
+    now = request.engine.clock.now()
+    return _last_slots(
+        request, (t.but(pause=t.pause.but(until=min(t.pause.until or now, now))) for t in before if t.pause)
+    )
 
 
 def _pause(request: Request, names: list[str], body: Pausing) -> list[StoredTask | Exception]:
@@ -51,8 +68,9 @@ def _pause(request: Request, names: list[str], body: Pausing) -> list[StoredTask
 @routes.add("PUT", "/tasks/{id}/resume", "operator")
 def resume_task(request: Request, id: Name, body: Resuming) -> Answer[TaskView]:
     """Resume a task. Its schedule counts from now."""
+    before = Reader(request.engine.store).many(StoredTask, [StoredTask.key_of(request.tenant, id)])
     (task,) = raise_first(pauses.resume_each(request.engine, request.actor, [id], body.reason))
-    return shown_task(request, task)
+    return shown_task(request, task, _passed_last_slots(request, before))
 
 
 class Selection(Document):
@@ -79,7 +97,8 @@ class Selected(BaseModel):
     skipped: dict[str, str] = Field(description="The tasks that could not be changed, and why")
     next_cursor: str | None = Field(description="Send this as cursor to continue with the remaining tasks")
     warnings: list[str] = Field(
-        default_factory=list, description="Which other tasks will stop, since they follow these"
+        default_factory=list,
+        description="Which tasks lose their last slot, and which others stop because they follow these",
     )
 
 
@@ -98,7 +117,7 @@ def pause_tasks(request: Request, body: BulkPausing) -> Selected:
     names, after = [task.name for task in page.items if would_change(task)], page.after
     results = [] if body.dry_run else _pause(request, names, body)
     selected = _selected(names, results, after)
-    selected.warnings = followers_stop(request, selected.tasks, "during the pause")
+    selected.warnings = _last_slots(request, results) + followers_stop(request, selected.tasks, "during the pause")
     return selected
 
 
@@ -108,9 +127,10 @@ def resume_tasks(request: Request, body: BulkResuming) -> Selected:
     """Resume the paused tasks that have these labels, or all of them."""
     page = _select(request, body, "paused")
     names, after = [task.name for task in page.items], page.after
-    return _selected(
-        names, [] if body.dry_run else pauses.resume_each(request.engine, request.actor, names, body.reason), after
-    )
+    results = [] if body.dry_run else pauses.resume_each(request.engine, request.actor, names, body.reason)
+    selected = _selected(names, results, after)
+    selected.warnings = _passed_last_slots(request, page.items)
+    return selected
 
 
 def _select(request: Request, body: Selection, state: Literal["paused"] | None) -> Page[StoredTask]:

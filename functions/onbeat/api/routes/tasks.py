@@ -14,7 +14,7 @@ from onbeat.engine.core import task_queries
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import raise_first
 from onbeat.engine.forecast import on_register
-from onbeat.engine.operations import run_commands
+from onbeat.engine.operations import jobs, run_commands
 from onbeat.engine.pipelines import graph
 from onbeat.engine.runs import queries
 from onbeat.engine.tasks import patches, register, validation
@@ -85,6 +85,7 @@ class TaskQuery(Paging):
     finished: bool | None = Field(None, description="Only tasks that have no slot left, or only the others")
     search: Search | None = Field(None, description="Only tasks whose names or descriptions hold this, in any case")
     failing: bool = Field(False, description="Only tasks that have runs on the dead-letter list")
+    internal: bool | None = Field(None, description="Only plugins' internal steps, or only the other tasks")
 
 
 @routes.add("GET", "/tasks", "viewer")
@@ -99,6 +100,7 @@ def list_tasks(request: Request, query: TaskQuery) -> Items[TaskView]:
         query.finished,
         query.search or "",
         among,
+        query.internal,
     )
     page = task_queries.list_tasks(request.engine, request.tenant, wanted, query.limit, query.cursor)
     return items_of(page, task_views(request.engine, page.items))
@@ -155,6 +157,7 @@ class Triggering(Document):
 @routes.add("POST", "/tasks/{id}/trigger", "operator", 202)
 def trigger_task(request: Request, id: Name, body: Triggering) -> Answer[RunView]:
     """Run a task now. 409 if its overlap policy forbids that; 423 if it is paused and the run is not forced."""
+    jobs.activate_for(request.engine, request.tenant, id, body.params)
     run = run_commands.trigger(
         request.engine,
         request.actor,

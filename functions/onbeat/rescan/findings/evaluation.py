@@ -14,13 +14,13 @@ from onbeat.rescan.inputs.statements import statements_by_id
 from onbeat.rescan.inputs.waivers import covers_artifact, open_waivers, state_at
 from onbeat.rescan.matching import Match, Unjudged, match_package, purl_selects, vex_status
 from onbeat.rescan.storage.cas import Cas, pointer_of
-from onbeat.rescan.storage.state import Record
+from onbeat.rescan.storage.state import RULES, Record
 
 _HIGHEST_SCORES = {"low": 3.9, "medium": 6.9, "high": 8.9, "critical": 10.0}
 _MAX_MEMO = 50_000
 _EFFECTS = ("suppress", "downgrade", "defer")
 _FULL = {"layers": "its layers changed", "sbom": "its SBOM changed", "facts": "its runtime facts changed"}
-_DELTA = ("advisories", "vex", "policy", "exceptions")
+_DELTA = ("advisories", "vex", "policy", "exceptions", "aliases")
 
 # By package and the version of what is said of it. Images share most of their packages.
 _memo: dict[tuple[Package, str], tuple[tuple[Match, ...], tuple[Unjudged, ...]]] = {}
@@ -41,7 +41,7 @@ def decide(before: Record | None, pointers: Record) -> tuple[str, str]:
     for name, reason in _FULL.items():
         if before[name] != pointers[name]:
             return "full", reason
-    if changed := [name for name in _DELTA if before[name] != pointers[name]]:
+    if changed := [name for name in _DELTA if before.get(name) != pointers.get(name)]:
         return "delta", f"its {' and '.join(changed)} changed"
     return "skip", "nothing that it was evaluated with has changed"
 
@@ -63,7 +63,7 @@ class Evaluator:
         sbom, basis = Sbom.from_json(self._cas.get(artifact["sbom"])), {}
         for package in sbom.packages:
             if version := "".join(map(self._library.version_of, keyed(package)[1])):
-                basis[package.purl] = version
+                basis[package.purl] = f"{RULES}{version}"
         waivers = [each for each in self._waivers if covers_artifact(each["scope"]["artifact"], artifact["name"])]
         pointers = {
             "sbom": artifact["sbom"],
@@ -74,6 +74,8 @@ class Evaluator:
             "policy": self._policy,
             "exceptions": pointer_of(waivers) if waivers else None,
         }
+        if pointers["vex"] and artifact.get("aliases"):
+            pointers["aliases"] = pointer_of(artifact["aliases"])
         before = last["pointers"] if last and last["born"] == artifact["born"] else None
         return Plan(*decide(before, pointers), pointers, sbom, basis)
 
@@ -91,7 +93,7 @@ class Evaluator:
             matches, doubts = self._match(packages[purl], plan.basis[purl])
             findings += [_finding(artifact, packages[purl], match, facts.get(purl)) for match in matches]
             unjudged += [{"purl": purl, "advisory": doubt.advisory, "reason": doubt.reason} for doubt in doubts]
-        identity = plan.sbom.identity(artifact["name"])
+        identity = plan.sbom.identity(artifact["name"], artifact.get("aliases", ()))
         judged = [self.judge(finding, identity, packages[finding["purl"]]) for finding in findings]
         return {"findings": sorted(judged, key=place), "unjudged": sorted(unjudged, key=place), "basis": plan.basis}
 

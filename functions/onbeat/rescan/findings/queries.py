@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from onbeat.rescan.storage.cas import Cas
 from onbeat.rescan.storage.paging import Position
 from onbeat.rescan.storage.state import ARTIFACTS, EVALUATIONS, FINDINGS, Record, named, require, stamp
 from onbeat.sdk import Context
+
+if TYPE_CHECKING:
+    from onbeat.rescan.formats import Sbom
 
 VERDICTS = ("pass", "warn", "block")
 MAX_LISTED = 1000
@@ -66,23 +70,55 @@ def notes_view(notes: Iterable[Iterable[str]]) -> list[Record]:
     return [dict(zip(("kind", "subject", "message"), note, strict=True)) for note in islice(notes, MAX_LISTED)]
 
 
-def artifact_report(ctx: Context, name: str) -> Record:
-    """With its last evaluation, and all that could not be judged. `clean` is only for an image with none of that."""
+def _standing(cas: Cas, artifact: Record, last: Record | None, now: str) -> Record:
+    """`clean` is only for an image in which everything could be judged."""
+    if not last or (last["born"], last["pointers"]["sbom"]) != (artifact["born"], artifact["sbom"]):
+        unknown = dict.fromkeys(("verdict", "rule", "findings", "waived", "doubts"))
+        return unknown | {"status": "pending", "unjudged": []}
+    result = cas.unpack(last["result"])
+    findings = [as_of(finding, now) for finding in result["findings"]]
+    doubts = len(result["unjudged"]) + (artifact["doubts"] if "doubts" in artifact else _sbom_of(cas, artifact).doubts)
+    verdict = worst(findings) or "pass"
+    deciding = (each["rule"] for each in findings if each["verdict"] == verdict and not is_suppressed(each))
+    return {
+        "status": "affected" if findings else "incomplete" if doubts else "clean",
+        "verdict": verdict,
+        "rule": next(deciding, None),
+        "findings": verdict_counts(findings),
+        "waived": sum(bool(finding["exception"]) for finding in findings),
+        "doubts": doubts,
+        "unjudged": result["unjudged"][:MAX_LISTED],
+    }
+
+
+def _sbom_of(cas: Cas, artifact: Record) -> "Sbom":
     from onbeat.rescan.formats import Sbom
 
+    return Sbom.from_json(cas.get(artifact["sbom"]))
+
+
+def artifact_rows(
+    ctx: Context, rows: Iterable[tuple[Position, Record]], search: str, wanted: Record
+) -> Iterator[tuple[Position, Record | None]]:
+    """Each with its status and verdict, or None if its name lacks `search` or it differs from `wanted`."""
+    cas, now, remaining = Cas(ctx), stamp(ctx.now()), iter(rows)
+    while batch := list(islice(remaining, _BATCH)):
+        matching = {each["name"] for _, each in batch if search.casefold() in each["name"].casefold()}
+        lasts = named(ctx.store, EVALUATIONS, matching)
+        for position, artifact in batch:
+            if artifact["name"] not in matching:
+                yield position, None
+                continue
+            view = artifact_view(artifact) | _standing(cas, artifact, lasts.get(artifact["name"]), now)
+            del view["unjudged"]
+            yield position, view if wanted.items() <= view.items() else None
+
+
+def artifact_report(ctx: Context, name: str) -> Record:
+    """With its last evaluation, and all that could not be judged."""
     cas, artifact = Cas(ctx), require(ctx.store, ARTIFACTS, name, "artifact")
-    notes = Sbom.from_json(cas.get(artifact["sbom"])).notes
-    report = artifact_view(artifact) | {"notes": notes_view(notes)}
     last = ctx.store.get(EVALUATIONS + name)
-    if not last or (last["born"], last["pointers"]["sbom"]) != (artifact["born"], artifact["sbom"]):
-        return report | {"status": "pending", "verdict": None, "findings": None, "unjudged": [], "evaluation": None}
-    result = cas.unpack(last["result"])
-    findings = [as_of(finding, stamp(ctx.now())) for finding in result["findings"]]
-    doubtful = result["unjudged"] or any(note.kind != "duplicate" for note in notes)
-    return report | {
-        "status": "affected" if findings else "incomplete" if doubtful else "clean",
-        "verdict": worst(findings) or "pass",
-        "findings": verdict_counts(findings),
-        "unjudged": result["unjudged"][:MAX_LISTED],
-        "evaluation": {field: last[field] for field in ("at", "run_id", "decision", "reason", "pointers")},
-    }
+    report = artifact_view(artifact) | _standing(cas, artifact, last, stamp(ctx.now()))
+    fields = ("at", "run_id", "decision", "reason", "pointers")
+    evaluation = None if report["status"] == "pending" else {field: last[field] for field in fields}
+    return report | {"notes": notes_view(_sbom_of(cas, artifact).notes), "evaluation": evaluation}

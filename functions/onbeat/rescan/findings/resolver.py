@@ -133,7 +133,7 @@ class _Batch:
         if artifact:
             plan = evaluator.plan(artifact, last)
             result = before if plan.decision == "skip" else evaluator.evaluate(artifact, plan, before)
-            doubts = len(result["unjudged"]) + sum(note.kind != "duplicate" for note in plan.sbom.notes)
+            doubts = len(result["unjudged"]) + plan.sbom.doubts
             counts.update({"artifacts": 1, plan.decision: 1, "unjudged": doubts})
             if plan.decision == "skip":
                 return _Outcome(counts)

@@ -60,7 +60,10 @@ def compare(ctx: JobContext, frozen: Record, artifacts: list[Record], run_id: st
     for done, artifact in enumerate(artifacts, 1):
         ctx.raise_if_cancelled()
         plan = active.plan(artifact | {"layers": None})
-        packages, identity = {each.purl: each for each in plan.sbom.packages}, plan.sbom.identity(artifact["name"])
+        packages, identity = (
+            {each.purl: each for each in plan.sbom.packages},
+            plan.sbom.identity(artifact["name"], artifact.get("aliases", ())),
+        )
         for before in active.evaluate(artifact, plan)["findings"]:
             if not is_suppressed(before):
                 after = proposed.judge(unwaived(before), identity, packages[before["purl"]])

@@ -3,7 +3,7 @@
 import json
 from itertools import takewhile
 
-from onbeat.rescan.findings import graphs, ledger, reevaluation, simulation
+from onbeat.rescan.findings import graphs, ledger, reevaluation, simulation, upgrade
 from onbeat.rescan.inputs import waivers
 from onbeat.rescan.storage import state
 from onbeat.rescan.storage.cas import DISCARDED, KEPT, POINTER, SCHEME, Cas
@@ -25,10 +25,11 @@ _WITH_POINTERS = (
 
 
 def reconcile(ctx: JobContext) -> Record:
-    """For a tenant that has never used the plugin, this is one read."""
     found = ctx.store.get_many([state.HEAD, state.PLANNED, state.ACTIVATION, state.SETTINGS, _LAST_DAY])
     if not found:
         return {"in_use": False}
+    if state.HEAD in found:
+        upgrade.upgrade(ctx, found[state.HEAD])
     waivers.review(ctx)
     for part in (reevaluation, simulation, graphs):
         part.reconcile(ctx)

@@ -3,7 +3,6 @@
 docs/rescan-formats.md is the reference.
 """
 
-from onbeat.rescan.formats.openvex import read_vex
 from onbeat.rescan.formats.osv import read_advisories
 from onbeat.rescan.formats.sbom import read_sbom
 from onbeat.rescan.formats.values import (
@@ -20,6 +19,7 @@ from onbeat.rescan.formats.values import (
     Sbom,
     Statement,
 )
+from onbeat.rescan.formats.vex import read_vex
 
 __all__ = [
     "SEVERITIES",

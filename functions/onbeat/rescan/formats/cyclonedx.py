@@ -5,24 +5,46 @@ from onbeat.rescan.formats.inventory import Inventory, Listing
 from onbeat.rescan.formats.values import Sbom
 from onbeat.sdk import Invalid
 
-_VERSIONS = ("1.4", "1.5", "1.6", "1.7")
+_VERSIONS = ("1.2", "1.3", "1.4", "1.5", "1.6", "1.7")
 _TRIVY = "aquasecurity:trivy:"
 _IMAGE_PURLS = ("pkg:oci/", "pkg:docker/")
 _NOT_SOFTWARE = frozenset({"file", "data", "device", "cryptographic-asset", "machine-learning-model", "container"})
 
 
-def read_cyclonedx(document: Object) -> Sbom:
+def version_of(document: Object) -> str:
     version = text(document, "specVersion", "")
     if version not in _VERSIONS:
-        raise Invalid("specVersion", f"is {version[:20]!r}; CycloneDX 1.4 to 1.7 can be read")
-    inventory = Inventory(f"CycloneDX {version}")
-    subject = child(child(document, "metadata", ""), "component", "metadata")
+        raise Invalid("specVersion", f"is {version[:20]!r}; CycloneDX 1.2 to 1.7 can be read")
+    return version
+
+
+def bom_link(document: Object) -> str:
+    """How other documents name this one, less its version; "" if it has no serial number."""
+    serial = document.get("serialNumber")
+    return f"urn:cdx:{serial[:100].lower().removeprefix('urn:uuid:')}" if isinstance(serial, str) and serial else ""
+
+
+def read_cyclonedx(document: Object) -> Sbom:
+    inventory = Inventory(f"CycloneDX {version_of(document)}")
+    if link := bom_link(document):
+        inventory.aliases.append(link)
+    metadata = child(document, "metadata", "")
+    subject = child(metadata, "component", "metadata")
+    inventory.lists_sources = _is_by_cdxgen(metadata.get("tools"))
     _describe(inventory, subject, "metadata.component")
     _add_components(inventory, subject, "metadata.component")
     _add_components(inventory, document, "")
+    if document.get("vulnerabilities") and inventory.is_empty:
+        raise Invalid("body", "is a CycloneDX VEX document, not an SBOM; send it to POST /vex, or `onbeat rescan vex`")
     for dependency, at in children(document, "dependencies", ""):
         inventory.link(text(dependency, "ref", at), texts(dependency, "dependsOn", at))
     return inventory.finish()
+
+
+def _is_by_cdxgen(tools: object) -> bool:
+    """It drops Trivy's properties, and adds each source package as a component, which later releases tag."""
+    listed = tools.get("components") if isinstance(tools, dict) else tools
+    return isinstance(listed, list) and any(isinstance(each, dict) and each.get("name") == "cdxgen" for each in listed)
 
 
 def _describe(inventory: Inventory, subject: Object, at: str) -> None:
@@ -36,6 +58,8 @@ def _describe(inventory: Inventory, subject: Object, at: str) -> None:
     ]
     name, version = text(subject, "name", at), text(subject, "version", at)
     digests = (named.get(_TRIVY + "RepoDigest", ""), version, *hashes, name, named.get(_TRIVY + "ImageID", ""))
+    if name and version:
+        inventory.aliases.append(f"{name}:{version}")
     # syft gives an image's tag as its version.
     if subject.get("type") == "container" and version and ":" not in version + name.rpartition("/")[2]:
         name = f"{name}:{version}"
@@ -57,6 +81,7 @@ def _add_components(inventory: Inventory, parent: Object, parent_at: str) -> Non
             inventory.runs_on(system, version or properties.get("syft:distro:versionCodename", ""))
         elif _is_package(kind, purl, properties):
             ref = text(component, "bom-ref", at) or purl
+            inventory.lists_sources |= "tags" in component and component["tags"] == ["source"]
             inventory.add(Listing(ref, purl, name, version, *_origin(inventory, properties)))
         if "components" in component:
             _add_components(inventory, component, at)

@@ -23,6 +23,7 @@ _CROWDED_TAG = re.compile(
     rb"""<[^\s<>]++(?:\s++[^\s<>=]++\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+')){%d}""" % (MAX_ATTRIBUTES_EACH + 1)
 )
 _NAMESPACE = "{http://cyclonedx.org/schema/bom/"
+_OTHER_ROOTS = {"}RDF": "SPDX as RDF", "SoftwareIdentity": "a SWID tag", "cvrf": "CVRF", "Document": "SPDX as XML"}
 _CUT_SHORT = {
     errors.codes[message]
     for message in (
@@ -79,12 +80,23 @@ def parse_cyclonedx_xml(data: bytes) -> Object:
     """Takes the document in UTF-8, whatever encoding it declares."""
     root = _parse(data)
     if not (root.tag.startswith(_NAMESPACE) and root.tag.endswith("}bom")):
-        raise Invalid("body", f"is XML whose root is {root.tag[:100]!r}, not CycloneDX's bom")
+        known = next((f"is {name}, " for part, name in _OTHER_ROOTS.items() if part in root.tag), "is ")
+        raise Invalid("body", f"{known}XML whose root is {root.tag[:100]!r}, not CycloneDX's bom")
     space = root.tag.removesuffix("bom")
     subject = root.find(f"{space}metadata/{space}component")
     return {
         "specVersion": space.removeprefix(_NAMESPACE).removesuffix("}"),
-        "metadata": {"component": None if subject is None else _component(subject, space)},
+        "bomFormat": "CycloneDX",
+        "serialNumber": root.get("serialNumber"),
+        "version": root.get("version"),
+        "metadata": {
+            "component": None if subject is None else _component(subject, space),
+            "timestamp": root.findtext(f"{space}metadata/{space}timestamp"),
+            "tools": [{"name": each.text} for each in root.iterfind(f"{space}metadata/{space}tools//{space}name")],
+        },
+        "vulnerabilities": [
+            _vulnerability(each, space) for each in _listed(root, space, "vulnerabilities", "vulnerability")
+        ],
         "components": [_component(each, space) for each in _listed(root, space, "components", "component")],
         "dependencies": [
             {"ref": each.get("ref"), "dependsOn": [inner.get("ref", "") for inner in each]}
@@ -132,6 +144,23 @@ def _parse(data: bytes) -> Element:
 
 def _listed(parent: Element, space: str, plural: str, singular: str) -> list[Element]:
     return [each for group in parent.findall(space + plural) for each in group.findall(space + singular)]
+
+
+def _texts(element: Element | None, space: str) -> Object:
+    """Its children that hold only text."""
+    return {each.tag.removeprefix(space): each.text for each in (() if element is None else element) if not len(each)}
+
+
+def _vulnerability(element: Element, space: str) -> Object:
+    return {
+        **_texts(element, space),
+        "references": [_texts(each, space) for each in _listed(element, space, "references", "reference")],
+        "analysis": _texts(element.find(space + "analysis"), space),
+        "affects": [
+            _texts(each, space) | {"versions": [_texts(v, space) for v in _listed(each, space, "versions", "version")]}
+            for each in _listed(element, space, "affects", "target")
+        ],
+    }
 
 
 def _component(element: Element, space: str) -> Object:

@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from onbeat.rescan.formats.ecosystems import BY_DISTRO, BY_NAME, normal_release
+from onbeat.rescan.formats.ecosystems import BY_DISTRO, BY_NAME, ecosystem_named, normal_release
 from onbeat.rescan.formats.fields import label
 from onbeat.rescan.formats.purls import Hints, has_version, package_of, parse_purl
 from onbeat.rescan.formats.values import Note, Package, Sbom
-from onbeat.sdk import TooLarge
+from onbeat.sdk import Invalid, TooLarge
 
 MAX_PACKAGES = 100_000
 MAX_EDGES = 1_000_000
+# Among this many of a distribution's packages, some are built from a source of another name.
+_ALWAYS_SPLIT = 5
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 
 
@@ -32,6 +34,9 @@ class Inventory:
     def __init__(self, format: str) -> None:
         self.layers: set[str] = set()
         self.root_refs: set[str] = set()
+        self.aliases: list[str] = []
+        # Whether the generator lists source packages as packages of their own.
+        self.lists_sources = False
         self._format = format
         self._name = self._digest = self._purl = ""
         self._os = ("", "")
@@ -49,6 +54,10 @@ class Inventory:
         if not self._os[0]:
             self._os = label(name, 64).lower(), label(version, 64)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._listings
+
     def add(self, listing: Listing) -> None:
         if len(self._listings) >= MAX_PACKAGES:
             raise TooLarge("body", f"lists more than {MAX_PACKAGES} packages")
@@ -59,7 +68,10 @@ class Inventory:
             self._needs[dependent].update(dependencies)
 
     def finish(self) -> Sbom:
+        if self.is_empty:
+            raise Invalid("body", f"is {self._format} that lists no package, so nothing in it could be judged")
         packages, purl_of, notes = self._packages()
+        notes.update(self._missing_sources(packages))
         position = {package.purl: index for index, package in enumerate(packages)}
         edges, roots = self._graph({ref: position[purl] for ref, purl in purl_of.items()})
         layers = {label(layer) for layer in self.layers}.union(package.layer for package in packages) - {""}
@@ -74,6 +86,7 @@ class Inventory:
             edges,
             roots,
             tuple(sorted(notes)),
+            tuple(map(label, self.aliases)),
         )
 
     def _packages(self) -> tuple[tuple[Package, ...], dict[str, str], set[Note]]:
@@ -96,6 +109,17 @@ class Inventory:
             if ref:
                 purl_of[ref] = package.purl
         return tuple([found[purl] for purl in sorted(found)]), purl_of, notes
+
+    def _missing_sources(self, packages: tuple[Package, ...]) -> Iterator[Note]:
+        """Generators leave out a source that has the package's own name, so only a whole file can show the lack."""
+        # Docker Scout lists sources too.
+        if self.lists_sources or any(each.source or "os_name=" in each.purl for each in self._listings):
+            return
+        for name, count in Counter(package.ecosystem for package in packages if package.distro).items():
+            named = (each.source != each.name for each in packages if each.ecosystem == name)
+            if count >= _ALWAYS_SPLIT and ecosystem_named(name).by_source and not any(named):
+                lack = f"none of its {count} packages names its source package, which advisories go by"
+                yield Note("no_source", name, f"{lack}; make the SBOM with syft, Trivy, osv-scalibr or cdxgen")
 
     def _system(self, packages: tuple[Package, ...]) -> tuple[str, str]:
         name, version = self._os

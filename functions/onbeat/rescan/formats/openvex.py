@@ -1,24 +1,20 @@
 """OpenVEX 0.2, and the older form in which vulnerabilities and products are plain text."""
 
+from collections.abc import Callable
 from typing import Any
 
 from onbeat.rescan.formats import fields
-from onbeat.rescan.formats.documents import as_utf8, parse_json, unpack
 from onbeat.rescan.formats.fields import MAX_TEXT_LENGTH, Object, child, identifier, label, text, timestamp
 from onbeat.rescan.formats.purls import MAX_PURL_BYTES, parse_purl
-from onbeat.rescan.formats.values import VEX_STATUSES, Product, Statement
+from onbeat.rescan.formats.values import VEX_STATUSES, Note, Product, Statement
 from onbeat.sdk import Invalid, TooLarge
 
 MAX_NAMES = 1_000_000
 
 
-def read_vex(data: bytes) -> list[Statement]:
-    document = parse_json(as_utf8(unpack(data, "body"), "body"), "body")
-    context = document.get("@context", "openvex") if isinstance(document, dict) else None
-    if not isinstance(context, str) or "openvex" not in context or document.get("statements") is None:
-        raise Invalid("body", 'is not OpenVEX: its top must have "statements" and an "@context" at openvex.dev')
+def read_openvex(document: Object, on_note: Callable[[Note], object]) -> list[Statement]:
     issued = timestamp(document, "timestamp", "") or timestamp(document, "last_updated", "")
-    name, revision = label(text(document, "@id", "")), _revision(document)
+    name, revision = label(text(document, "@id", "")), revision_of(document)
     statements: list[Statement] = []
     room = MAX_NAMES
     for position, (written, at) in enumerate(fields.children(document, "statements", "")):
@@ -30,13 +26,15 @@ def read_vex(data: bytes) -> list[Statement]:
             raise Invalid(f"{at}.timestamp", "is required, here or on the document, because the latest statement wins")
         reason = label(text(written, "justification", at) or text(written, "impact_statement", at))
         products, room = _products(written, at, room)
-        statements.append(
-            Statement(_vulnerabilities(written, at), products, status, reason, moment, name, revision, position)
-        )
+        ids = _vulnerabilities(written, at)
+        if status == "not_affected" and not reason:
+            lack = "is not_affected with neither a justification nor an impact_statement, which OpenVEX requires"
+            on_note(Note("no_justification", f"{at} ({ids[0]})", f"{lack}; it is applied all the same"))
+        statements.append(Statement(ids, products, status, reason, moment, name, revision, position))
     return statements
 
 
-def _revision(document: Object) -> int:
+def revision_of(document: Object) -> int:
     # The older form has it as text.
     version = document.get("version")
     written = str(version or 1) if isinstance(version, str | int) else ""

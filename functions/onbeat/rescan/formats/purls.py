@@ -15,6 +15,10 @@ from onbeat.rescan.formats.values import Package
 MAX_PURL_BYTES = 2048
 _CACHED = 32_768
 _NO_VERSION = frozenset({"", "(devel)", "devel", "unknown", "noassertion", "none", "latest", "*"})
+# As syft writes it, then osv-scalibr for deb, apk and rpm.
+SOURCE_QUALIFIERS = ("upstream", "source", "origin", "sourcerpm")
+# cdxgen adds the first, and Docker Scout has the others in place of `distro`.
+RELEASE_QUALIFIERS = ("distro_name", "os_version", "os_distro")
 _SOURCE_RPM = re.compile(r"(.+)-([^-]+-[^-]+)\.(?:no)?src\.rpm")
 
 
@@ -62,6 +66,13 @@ def package_of(purl: str, hints: Hints = _NO_HINTS) -> Package | None:
     if len(purl) > MAX_PURL_BYTES or sum(map(len, hints)) > MAX_PURL_BYTES:
         return None
     return _package_of(purl, hints)
+
+
+def reread(package: Package) -> Package:
+    """A stored package, with a source that its purl names and that was not read when it was stored."""
+    hints = Hints(package.name, package.version, package.source, package.source_version)
+    fresh = package_of(package.purl, hints) if package.distro else None
+    return package._replace(source=fresh.source, source_version=fresh.source_version) if fresh else package
 
 
 def packages_meant_by(purl: str) -> tuple[Package, ...]:
@@ -113,6 +124,10 @@ def _of_distro(purl: PackageURL, hints: Hints) -> Package:
     # A derivative numbers its own releases: kali-2024.1 is not Debian 2024.
     derivative = system != written and system not in ecosystem.distros
     release = "" if derivative else ecosystems.normal_release(ecosystem, written)
+    if not release and not derivative:
+        release = ecosystems.normal_release(
+            ecosystem, " ".join(qualifiers.get(name, "") for name in RELEASE_QUALIFIERS)
+        )
     if not release and BY_DISTRO.get(hints.os_name) is ecosystem:
         release = ecosystems.normal_release(ecosystem, f"{hints.os_name} {hints.os_version}")
 
@@ -125,9 +140,9 @@ def _of_distro(purl: PackageURL, hints: Hints) -> Package:
             version = hints.version
 
     name = ecosystems.normal_name(ecosystem.name, purl.name)
-    source, source_version = _source(qualifiers.get("upstream") or hints.source)
+    source, source_version = _source(next(filter(None, map(qualifiers.get, SOURCE_QUALIFIERS)), hints.source))
     source = ecosystems.normal_name(ecosystem.name, source) or name
-    source_version = source_version or hints.source_version or version
+    source_version = source_version or qualifiers.get("sourceversion") or hints.source_version or version
     # The name of a source RPM leaves out the epoch.
     if purl.type == "rpm" and version.partition(":")[2] == source_version:
         source_version = version
@@ -144,8 +159,8 @@ def _distro(purl_type: str, qualifier: str, vendor: str, os_name: str) -> Ecosys
 
 
 def _source(written: str) -> tuple[str, str]:
-    """The name and version in "glibc", "glibc@2.36-9" or "glibc-2.34-60.el9.src.rpm"."""
+    """The name and version in "glibc", "glibc@2.36-9", "glibc (2.36-9)" or "glibc-2.34-60.el9.src.rpm"."""
     if found := _SOURCE_RPM.fullmatch(written):
         return found[1], found[2]
-    name, _, version = unquote(written).partition("@")
+    name, _, version = unquote(written).replace(" (", "@").removesuffix(")").partition("@")
     return name, version

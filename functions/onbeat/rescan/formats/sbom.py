@@ -1,27 +1,26 @@
 """Tells the SBOM formats apart."""
 
+from onbeat.rescan.formats import wrappers
 from onbeat.rescan.formats.cyclonedx import read_cyclonedx
-from onbeat.rescan.formats.cyclonedx_xml import parse_cyclonedx_xml
-from onbeat.rescan.formats.documents import as_utf8, content_start, parse_json, unpack
+from onbeat.rescan.formats.inventory import DIGEST
 from onbeat.rescan.formats.spdx import read_spdx
+from onbeat.rescan.formats.spdx3 import read_spdx3
 from onbeat.rescan.formats.values import Sbom
-from onbeat.sdk import Invalid, Unreadable
+from onbeat.sdk import Invalid
 
-_FORMATS = "CycloneDX 1.4 to 1.7 (JSON or XML), or SPDX 2.2 or 2.3 (JSON)"
+_FORMATS = "CycloneDX 1.2 to 1.7 (JSON or XML), SPDX 2.1 to 2.3 (JSON or tag-value), or SPDX 3 (JSON-LD)"
+_READERS = {wrappers.CYCLONEDX: read_cyclonedx, wrappers.SPDX2: read_spdx, wrappers.SPDX3: read_spdx3}
 
 
 def read_sbom(data: bytes) -> Sbom:
-    data = as_utf8(unpack(data, "body"), "body")
-    start = content_start(data)
-    if data.startswith(b"<", start):
-        return read_cyclonedx(parse_cyclonedx_xml(data))
-    if not data.startswith((b"{", b"["), start):
-        raise Unreadable("body", f"is neither JSON nor XML at line 1, column 1; send {_FORMATS}")
-    document = parse_json(data, "body")
-    del data
-    if isinstance(document, dict):
-        if document.get("bomFormat") == "CycloneDX":
-            return read_cyclonedx(document)
-        if "spdxVersion" in document:
-            return read_spdx(document)
-    raise Invalid("body", f'has neither "bomFormat": "CycloneDX" nor "spdxVersion" at its top; send {_FORMATS}')
+    found = wrappers.documents_in(data)
+    sboms = [each for each in found if each.kind in _READERS]
+    if not sboms and any(each.kind == wrappers.OPENVEX for each in found):
+        raise Invalid("body", "is an OpenVEX document, not an SBOM; send it to POST /vex, or `onbeat rescan vex`")
+    if not sboms:
+        raise Invalid("body", f"is {wrappers.kinds_of(found)}; send {_FORMATS}")
+    kind, document, digest = sboms[0]
+    if any(each.document != document for each in sboms[1:]):
+        raise Invalid("body", f"holds {len(sboms)} SBOMs, as for several platforms or builds; send one at a time")
+    sbom = _READERS[kind](document)
+    return sbom._replace(digest=digest) if not sbom.digest and DIGEST.fullmatch(digest) else sbom

@@ -5,7 +5,7 @@ from onbeat.rescan.formats.inventory import DIGEST, Inventory, Listing
 from onbeat.rescan.formats.values import Sbom
 from onbeat.sdk import Invalid
 
-_VERSIONS = ("SPDX-2.2", "SPDX-2.3")
+_VERSIONS = ("SPDX-2.1", "SPDX-2.2", "SPDX-2.3")
 _FORWARD = frozenset({"DEPENDS_ON", "CONTAINS", "STATIC_LINK", "DYNAMIC_LINK", "HAS_PREREQUISITE"})
 _BACKWARD = ("DEPENDENCY_OF", "CONTAINED_BY", "PREREQUISITE_FOR")  # Also the ends of RUNTIME_DEPENDENCY_OF and its like
 _BUILT_FROM = "built package from: "
@@ -14,8 +14,11 @@ _BUILT_FROM = "built package from: "
 def read_spdx(document: Object) -> Sbom:
     version = text(document, "spdxVersion", "")
     if version[:8] not in _VERSIONS:
-        raise Invalid("spdxVersion", f"is {version[:20]!r}; SPDX-2.2 and SPDX-2.3 can be read")
-    inventory = Inventory(version[:8].replace("-", " "))
+        raise Invalid("spdxVersion", f"is {version[:20]!r}; SPDX-2.1 to SPDX-2.3 can be read, and SPDX 3 as JSON-LD")
+    return fill_inventory(Inventory(version[:8].replace("-", " ")), document)
+
+
+def fill_inventory(inventory: Inventory, document: Object) -> Sbom:
     inventory.describe(text(document, "name", ""), "", ())
     layer_of = _file_layers(document)
     inventory.layers.update(layer_of.values())
@@ -56,7 +59,7 @@ def _add(inventory: Inventory, package: Object, at: str, layer_of: dict[str, str
     purpose = text(package, "primaryPackagePurpose", at).replace("_", "-")
     purl, remarks = _purl(package, at), _remarks(package, at)
     is_image = purpose == "CONTAINER" or purl.startswith(("pkg:oci/", "pkg:docker/"))
-    if purpose == "OPERATING-SYSTEM" or ref.startswith("SPDXRef-OperatingSystem"):
+    if purpose == "OPERATING-SYSTEM" or "SPDXRef-OperatingSystem" in ref:
         inventory.runs_on(name, version)
         return
     if ref in inventory.root_refs and (is_image or len(inventory.root_refs) == 1):
@@ -65,7 +68,7 @@ def _add(inventory: Inventory, package: Object, at: str, layer_of: dict[str, str
         if not purl:
             return
     # trivy lists each lock file and binary as an application.
-    if is_image or (not purl and (purpose == "FILE" or ref.startswith("SPDXRef-Application-"))):
+    if is_image or (not purl and (purpose == "FILE" or "SPDXRef-Application-" in ref)):
         return
     origin = text(package, "sourceInfo", at)
     built_from = origin.removeprefix(_BUILT_FROM) if origin.startswith(_BUILT_FROM) else ""

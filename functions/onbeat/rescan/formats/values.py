@@ -4,6 +4,7 @@
 goes last and has a default.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 SEVERITIES = ("unknown", "none", "low", "medium", "high", "critical")
@@ -31,10 +32,10 @@ class Package(NamedTuple):
 
 
 class Note(NamedTuple):
-    """Something odd about a package.
+    """Something odd about a package, or about a VEX statement.
 
-    `kind` is `duplicate`, or says why advisories cannot clear it: `no_purl`, `bad_purl`, `no_version`, `no_release` or
-    `unknown_ecosystem`.
+    `kind` is `duplicate`, or says why advisories cannot clear it: `no_purl`, `bad_purl`, `no_version`,
+    `no_release`, `no_source` or `unknown_ecosystem`. A VEX document has kinds of its own.
     """
 
     kind: str
@@ -49,6 +50,7 @@ class Identity(NamedTuple):
     digest: str = ""
     purl: str = ""
     reference: str = ""  # The SBOM's own name for it, such as "registry.example/shop/web:1.4"
+    aliases: tuple[str, ...] = ()
 
 
 class Sbom(NamedTuple):
@@ -63,13 +65,20 @@ class Sbom(NamedTuple):
     edges: tuple[tuple[int, int], ...]  # (dependent, dependency), as positions in `packages`
     roots: tuple[int, ...]  # What the artifact itself depends on; empty if the SBOM has no graph
     notes: tuple[Note, ...]
+    # What else CycloneDX VEX may call it: the SBOM's BOM-Link, and the subject's name with its version
+    aliases: tuple[str, ...] = ()
 
-    def identity(self, artifact: str) -> Identity:
-        return Identity(artifact, self.digest, self.purl, self.name)
+    def identity(self, artifact: str, aliases: Iterable[str] = ()) -> Identity:
+        return Identity(artifact, self.digest, self.purl, self.name, (*self.aliases, *aliases))
+
+    @property
+    def doubts(self) -> int:
+        """How many of its notes keep it from being clean."""
+        return sum(note.kind != "duplicate" for note in self.notes) + (not self.packages and not self.notes)
 
     @classmethod
     def from_json(cls, stored: Any) -> "Sbom":
-        layers, packages, edges, roots, notes = stored[6:]
+        layers, packages, edges, roots, notes, *more = stored[6:]
         return cls._make(
             (
                 *stored[:6],
@@ -78,6 +87,7 @@ class Sbom(NamedTuple):
                 tuple(map(tuple, edges)),
                 tuple(roots),
                 tuple([Note(*note) for note in notes]),
+                tuple(more[0]) if more else (),
             )
         )
 

@@ -5,20 +5,27 @@ from onbeat.rescan.inputs.reachability import Signals, join
 from onbeat.rescan.matching import keys_of_purl
 from onbeat.rescan.models import RuntimeFacts
 from onbeat.rescan.storage.cas import Cas, pointer_of
-from onbeat.rescan.storage.state import ARTIFACTS, Record, log_change, require, stamp
+from onbeat.rescan.storage.state import ARTIFACTS, INPUTS, Record, log_change, require, stamp
 from onbeat.sdk import Conflict, Context, Invalid, Transaction
 
 MAX_SYMBOLS = 200_000
 
 
-def put_sbom(ctx: Context, name: str, sbom: Sbom) -> Record:
-    """The same SBOM again changes nothing."""
+def put_sbom(ctx: Context, name: str, sbom: Sbom, replacing: str | None = None) -> Record:
+    """The same SBOM again changes nothing. With `replacing`, it is stored only in place of the one at that pointer."""
     cas = Cas(ctx)
-    pointer = cas.put(sbom)
+    # Its aliases are kept apart, since a serial number is new each time that the same SBOM is made.
+    pointer, aliases = cas.put(sbom[:-1]), list(sbom.aliases)
 
     def step(txn: Transaction) -> Record:
         old: Record = txn.get(ARTIFACTS + name, {})
         if old.get("sbom") == pointer:
+            if old.get("aliases", []) != aliases:
+                txn.put(ARTIFACTS + name, old := old | {"aliases": aliases})
+                if txn.get(INPUTS, {}).get("vex"):
+                    log_change(txn, "aliases", artifact=name)
+            return old
+        if replacing and old.get("sbom") != replacing:
             return old
         number = log_change(txn, "sbom", artifact=name, sbom=pointer, replaces=old.get("number"))
         artifact = {
@@ -30,12 +37,14 @@ def put_sbom(ctx: Context, name: str, sbom: Sbom) -> Record:
             "layers": pointer_of(sbom.layers),
             "format": sbom.format,
             "packages": len(sbom.packages),
+            "doubts": sbom.doubts,
+            "aliases": aliases,
             "digest": sbom.digest or None,
             "running_digest": old.get("running_digest"),
-            "uploaded_at": stamp(ctx.now()),
+            "uploaded_at": old["uploaded_at"] if replacing else stamp(ctx.now()),
         }
         signals: Signals = cas.get(old["signals"]) if old.get("signals") else {}
-        if not sbom.digest or sbom.digest not in (old.get("digest"), old.get("running_digest")):
+        if not replacing and (not sbom.digest or sbom.digest not in (old.get("digest"), old.get("running_digest"))):
             signals = _calls_only(signals)
         txn.put(ARTIFACTS + name, artifact := _joined(cas, artifact, sbom, signals)[0])
         return artifact

@@ -39,18 +39,38 @@ class _Postings(defaultdict[str, defaultdict[Package, BitMap]]):
     def __init__(self) -> None:
         super().__init__(lambda: defaultdict(BitMap))
 
-    def add(self, cas: Cas, upload: Record) -> None:
-        for package, keys in map(keyed, Sbom.from_json(cas.get(upload["sbom"])).packages):
+    def add(self, number: int, sbom: Sbom) -> None:
+        for package, keys in map(keyed, sbom.packages):
             for key in keys:
-                self[key][package].add(upload["seq"])
+                self[key][package].add(number)
+
+    def read(self, cas: Cas, upload: Record) -> None:
+        self.add(upload["seq"], Sbom.from_json(cas.get(upload["sbom"])))
 
 
 class _Recent:
-    """The uploads since the snapshot. A process reads each once, however many wait for compaction."""
+    """The uploads since the snapshot. A process reads each at most once, and none that it took in itself."""
 
     def __init__(self) -> None:
         self._lock, self._snapshot = threading.Lock(), 0
         self._read, self._postings = BitMap(), _Postings()
+
+    def add(self, snapshot: int, number: int, sbom: Sbom) -> None:
+        with self._lock:
+            self._forget_until(snapshot)
+            if number > self._snapshot and number not in self._read:
+                self._postings.add(number, sbom)
+                self._read.add(number)
+
+    def _forget_until(self, snapshot: int) -> None:
+        if snapshot <= self._snapshot:
+            return
+        self._snapshot, old, self._postings = snapshot, self._postings, _Postings()
+        self._read.remove_range(0, snapshot + 1)
+        for key, packages in old.items() if self._read else ():
+            for package, images in packages.items():
+                if images.max() > snapshot:
+                    self._postings[key][package] = images & self._read
 
     def images(
         self, cas: Cas, snapshot: int, uploads: dict[int, Record], keys: set[str]
@@ -58,10 +78,9 @@ class _Recent:
         numbers = BitMap(uploads)
         found: defaultdict[Package, BitMap] = defaultdict(BitMap)
         with self._lock:
-            if snapshot > self._snapshot:
-                self._snapshot, self._read, self._postings = snapshot, BitMap(), _Postings()
+            self._forget_until(snapshot)
             for number in numbers - self._read if keys else ():
-                self._postings.add(cas, uploads[number])
+                self._postings.read(cas, uploads[number])
                 self._read.add(number)
             for key in keys:
                 for package, images in self._postings.get(key, {}).items():
@@ -72,6 +91,12 @@ class _Recent:
 @lru_cache(_MAX_TAILS)
 def _recent_of(epoch: str | None) -> _Recent:
     return _Recent()
+
+
+def note_upload(ctx: Context, number: int, sbom: Sbom) -> None:
+    """Spares this process's next query the reading of an SBOM that it has just stored."""
+    found = ctx.store.get_many([HEAD, SNAPSHOT])
+    _recent_of(found[HEAD]["epoch"]).add(found.get(SNAPSHOT, _NO_SNAPSHOT)["seq"], number, sbom)
 
 
 def _bitmap(text: str) -> BitMap:
@@ -111,7 +136,7 @@ class Index:
     def write_snapshot(self, progress: Callable[[int, int], None]) -> str:
         fresh = _Postings()
         for done, upload in enumerate(self._added.values(), 1):
-            fresh.add(self._cas, upload)
+            fresh.read(self._cas, upload)
             progress(done, len(self._added))
         keys_in = defaultdict(list)
         for key in fresh:

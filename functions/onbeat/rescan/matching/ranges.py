@@ -22,7 +22,7 @@ def contains(span: Range, order: str, version: str) -> bool:
         raise CannotTell("the advisory gives only Git commits")
     if set(span.events) - {("limit", "*")} == {("introduced", "0")}:
         return True
-    if span.type == "SEMVER" and order not in ("go", "deb", "apk") and not order.startswith("rpm"):
+    if span.type == "SEMVER" and order not in ("go", "pub", "deb", "apk") and not order.startswith("rpm"):
         try:
             return _contains(span, "semver", version)
         except CannotTell:

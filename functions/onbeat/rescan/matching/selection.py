@@ -3,13 +3,19 @@
 from functools import lru_cache
 
 from onbeat.rescan.formats.ecosystems import ecosystem_named
-from onbeat.rescan.formats.purls import packages_meant_by, parse_purl, qualifiers_of
+from onbeat.rescan.formats.purls import (
+    RELEASE_QUALIFIERS,
+    SOURCE_QUALIFIERS,
+    packages_meant_by,
+    parse_purl,
+    qualifiers_of,
+)
 from onbeat.rescan.formats.values import Package
 from onbeat.rescan.matching.keys import package_key
 from onbeat.rescan.matching.versions import same_version
 
 # These are compared as part of the package, in whichever way a tool spelled them.
-_UNDERSTOOD = frozenset({"distro", "epoch", "upstream"})
+_UNDERSTOOD = frozenset({"distro", "epoch", "sourceversion", *SOURCE_QUALIFIERS, *RELEASE_QUALIFIERS})
 
 
 def purl_selects(purl: str, package: Package) -> bool:

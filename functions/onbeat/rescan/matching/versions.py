@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from univers import maven
 from univers import versions as univers
 
 from onbeat.rescan.formats.ecosystems import MAX_VERSION_BYTES
@@ -15,11 +16,12 @@ RPM_WITHOUT_EPOCH = "rpm-without-epoch"
 
 _SEMVER = re.compile(r"[v=]?(\d+)(?:\.(\d+))?(?:\.(\d+))?(?:-([\w-]+(?:\.[\w-]+)*))?(?:\+[\w.+-]+)?", re.ASCII)
 _GO_RELEASE = re.compile(r"(?:go|v)?(1(?:\.\d+){0,2})(?:(beta|rc)(\d+))?(?:[ -]X:.*)?")
-_APK = re.compile(r"(\d+(?:\.\d+)*)([a-z]?)((?:_[a-z]+\d*)*)(?:~[0-9a-f]+)?(?:-r(\d+))?")
+_APK = re.compile(r"(\d+(?:\.\d+)*)(?:([a-z])(\d+(?:\.\d+)*)?)?((?:_[a-z]+\d*)*)(?:~[0-9a-f]+)?(?:-r(\d+))?")
 _APK_SUFFIXES = ("alpha", "beta", "pre", "rc", "", "cvs", "svn", "git", "hg", "p")
 _GEM_PLATFORM = re.compile(r"-(java|(x86|x86_64|x64|arm|arm64|aarch64|universal)-.+)$")
-_COMPOSER = re.compile(r"v?(\d+(?:\.\d+){0,3})(?:[-._]?([a-z]+)[-.]?(\d*))?(?:\+.*)?")
-_COMPOSER_STAGES = {"dev": 0, "alpha": 1, "a": 1, "beta": 2, "b": 2, "rc": 3, "": 4, "patch": 5, "pl": 5, "p": 5}
+_COMPOSER = re.compile(r"v?(\d+(?:\.\d+){0,3})[-._]?(?:(?!dev)([a-z]+)((?:[-.]?\d++)*))?([-.]?dev)?(?:\+.*)?")
+_COMPOSER_STAGES = {"alpha": 1, "a": 1, "beta": 2, "b": 2, "rc": 3, "": 4, "stable": 4, "patch": 5, "pl": 5, "p": 5}
+_MAVEN = re.compile(r"(?=.*\d)\w[\w.+-]*")
 
 
 def version_key(order: str, version: str) -> Any:
@@ -53,8 +55,16 @@ def _matched(pattern: re.Pattern[str], version: str) -> tuple[str, ...]:
 def _semver(version: str) -> object:
     """Not univers's, which orders by build metadata (so by Go's +incompatible) and reads 1.2.3.4 as 1.2.3+4."""
     *numbers, prerelease = _matched(_SEMVER, version)
-    parts = tuple((0, int(part), "") if part.isdigit() else (1, 0, part) for part in prerelease.split("."))
-    return *(int(number or 0) for number in numbers), not prerelease, parts
+    return *(int(number or 0) for number in numbers), not prerelease, _identifiers(prerelease)
+
+
+def _identifiers(dotted: str) -> tuple[tuple[int, int, str], ...]:
+    return tuple((0, int(part), "") if part.isdigit() else (1, 0, part) for part in dotted.split(".") if dotted)
+
+
+def _pub(version: str) -> object:
+    """Unlike SemVer, Pub orders by the build, and puts a version that has one after the same without."""
+    return _semver(version), _identifiers(version.partition("+")[2])
 
 
 def _go(version: str) -> object:
@@ -66,18 +76,30 @@ def _go(version: str) -> object:
 
 def _apk(version: str) -> object:
     """Not univers's, which follows Gentoo and refuses Alpine's _git, _cvs, _svn, _hg and ~hash."""
-    numbers, letter, suffixes, revision = _matched(_APK, version)
+    numbers, letter, after_letter, suffixes, revision = _matched(_APK, version)
     first, *rest = numbers.split(".")
     # After the first, a number with a leading zero sorts as text, and so below every number without one.
     parts = tuple((0, 0, part) if part.startswith("0") else (1, int(part), "") for part in rest)
     stages = [(_APK_SUFFIXES.index(name), int(count or -1)) for name, count in re.findall(r"_([a-z]+)(\d*)", suffixes)]
-    return int(first), parts, letter, (*stages, (_APK_SUFFIXES.index(""), 0)), int(revision or 0)
+    return (
+        int(first),
+        parts,
+        (letter, _identifiers(after_letter)),
+        (*stages, (_APK_SUFFIXES.index(""), 0)),
+        int(revision or 0),
+    )
 
 
 def _composer(version: str) -> object:
     """Not univers's, which reads these as semver, where 1.0.0-p1 comes before 1.0.0."""
-    numbers, stage, count = _matched(_COMPOSER, version.lower())
-    return (*map(int, numbers.split(".")), 0, 0, 0)[:4], _COMPOSER_STAGES[stage], int(count or 0)
+    numbers, stage, counts, dev = _matched(_COMPOSER, version.lower())
+    # 1.0-dev is before every stage of 1.0, and 1.0-beta2-dev is just before 1.0-beta2.
+    rank = 0 if dev and not stage else _COMPOSER_STAGES[stage]
+    return (
+        (*map(int, numbers.split(".")), 0, 0, 0)[:4],
+        rank,
+        (*map(int, re.findall(r"\d+", counts)), -2 if dev else -1),
+    )
 
 
 def _by_univers(kind: Any, shape: str) -> Callable[[str], object]:
@@ -93,8 +115,10 @@ def _by_univers(kind: Any, shape: str) -> Callable[[str], object]:
 
 def _maven(version: str) -> object:
     """univers predates two of Maven's rules: 1.0.RC1 is 1.0-RC1, and 1.0.RELEASE is 1.0."""
+    _matched(_MAVEN, version)
     hyphenated = re.sub(r"\.(?=[a-z]+(\d|$))", "-", version.lower())
-    return _old_maven(re.sub(r"(?<![a-z])release(?![a-z])", "ga", hyphenated))
+    # Not MavenVersion, which drops a leading v. To Maven that is a qualifier, and sorts before any number.
+    return maven.Version(re.sub(r"(?<![a-z])release(?![a-z])", "ga", hyphenated))  # type: ignore[no-untyped-call]
 
 
 def _gem(version: str) -> object:
@@ -102,11 +126,11 @@ def _gem(version: str) -> object:
     return _plain_gem(_GEM_PLATFORM.sub("", version))
 
 
-_old_maven = _by_univers(univers.MavenVersion, r"(?=.*\d)\w[\w.+-]*")
 _plain_gem = _by_univers(univers.RubygemsVersion, r"v?\d\S*")
 _rpm = _by_univers(univers.RpmVersion, r"(\d+:)?\w[\w.+~^-]*")
 _ORDERS: dict[str, Callable[[str], object]] = {
     "semver": _semver,
+    "pub": _pub,
     "go": _go,
     "apk": _apk,
     "composer": _composer,

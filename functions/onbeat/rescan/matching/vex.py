@@ -56,7 +56,7 @@ def _applies(product: Product, artifact: Identity, package: Package) -> bool:
 
 
 def _names(name: str, artifact: Identity) -> bool:
-    if name == artifact.name:
+    if name == artifact.name or name in artifact.aliases:
         return True
     wanted = _image(name)
     if wanted is None:

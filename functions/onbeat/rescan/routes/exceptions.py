@@ -1,5 +1,7 @@
 """Routes for exceptions."""
 
+from pydantic import Field
+
 from onbeat.rescan.inputs import waivers
 from onbeat.rescan.jobs import jobs
 from onbeat.rescan.models import ExceptionState, Paging, Waiver
@@ -10,6 +12,7 @@ from onbeat.sdk import Response, RouteContext
 
 class ExceptionQuery(Paging):
     state: ExceptionState | None = None
+    open: bool = Field(False, description="Only those that have not expired or been revoked")
 
 
 @jobs.route("POST", "/exceptions", role="admin", status=201)
@@ -28,7 +31,11 @@ def create_exception(ctx: RouteContext, body: Waiver) -> Response:
 def list_exceptions(ctx: RouteContext, query: ExceptionQuery) -> Record:
     """List exceptions, newest first."""
     rows = ((at, waivers.view_of(each, ctx.now())) for at, each in stored_rows(ctx, EXCEPTIONS, query, reverse=True))
-    return page_of(((at, each if query.state in (None, each["state"]) else None) for at, each in rows), query)
+
+    def keeps(state: str) -> bool:
+        return query.state in (None, state) and not (query.open and state in waivers.ENDED)
+
+    return page_of(((at, each if keeps(each["state"]) else None) for at, each in rows), query)
 
 
 @jobs.route("GET", "/exceptions/{id}", role="viewer")

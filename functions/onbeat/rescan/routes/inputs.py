@@ -43,12 +43,14 @@ def create_rescan_upload(ctx: RouteContext, body: NewUpload) -> Record:
 
 @jobs.route("POST", "/sboms", role="operator", status=201)
 def upload_sbom(ctx: RouteContext, query: SbomQuery) -> Record:
-    """Add or replace an artifact's SBOM: CycloneDX or SPDX, gzipped or not."""
+    """Add or replace an artifact's SBOM: CycloneDX or SPDX, as it is or in an attestation, gzipped or not."""
     from onbeat.rescan.formats import read_sbom
     from onbeat.rescan.inputs.artifacts import put_sbom
+    from onbeat.rescan.inputs.index import note_upload
 
     sbom = read_sbom(_content(ctx, query))
     artifact = put_sbom(ctx, query.artifact, sbom)
+    note_upload(ctx, artifact["number"], sbom)
     ctx.audit("sbom.upload", query.artifact, sbom=artifact["sbom"])
     if query.upload:
         ctx.blobs.delete_upload(query.upload)
@@ -80,16 +82,17 @@ def upload_advisories(ctx: RouteContext, query: Uploaded) -> Response:
 
 @jobs.route("POST", "/vex", role="operator", status=201)
 def upload_vex(ctx: RouteContext, query: Uploaded) -> Record:
-    """Add an OpenVEX document. A later version of a document replaces the earlier ones."""
-    from onbeat.rescan.formats import read_vex
+    """Add an OpenVEX or CycloneDX VEX document. A later version of a document replaces the earlier ones."""
+    from onbeat.rescan.formats import Note, read_vex
     from onbeat.rescan.inputs.statements import add_statements
 
-    statements = read_vex(_content(ctx, query))
+    notes: list[Note] = []
+    statements = read_vex(_content(ctx, query), notes.append)
     counts = add_statements(ctx, statements)
     ctx.audit("vex.upload", (statements and statements[0].document) or "vex", **counts)
     if query.upload:
         ctx.blobs.delete_upload(query.upload)
-    return counts
+    return counts | ({"notes": notes_view(notes), "note_count": len(notes)} if notes else {})
 
 
 @jobs.route("POST", "/signals/runtime-facts", role="operator", status=202)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from itertools import chain
+from typing import Literal
 
 from pydantic import Field
 
@@ -27,11 +28,18 @@ from onbeat.rescan.storage.paging import Position, page_of, position_of, stored_
 from onbeat.rescan.storage.state import ARTIFACTS, Record, require
 from onbeat.sdk import Invalid, NotFound, RateLimited, Response, RouteContext, RunStatus, Transaction
 
-# A page of findings looks into no more artifacts than this.
+# A page looks into no more artifacts than this.
 _MAX_ARTIFACTS = 2000
 
 
+class ArtifactQuery(Paging):
+    search: str = Field("", max_length=256, description="Text that the name holds, in any case")
+    status: Literal["clean", "affected", "incomplete", "pending"] | None = None
+    verdict: Verdict | None = None
+
+
 class FindingQuery(Paging):
+    search: str = Field("", max_length=256, description="Text in the artifact, the purl or an id, in any case")
     artifact: ArtifactName | None = None
     advisory: AdvisoryId | None = Field(None, description="An advisory's id, or one of its aliases")
     severity: Severity | None = None
@@ -50,9 +58,11 @@ class GraphRequest(Model):
 
 
 @jobs.route("GET", "/artifacts", role="viewer")
-def list_artifacts(ctx: RouteContext, query: Paging) -> Record:
-    """List artifacts, by name."""
-    return page_of(((at, queries.artifact_view(each)) for at, each in stored_rows(ctx, ARTIFACTS, query)), query)
+def list_artifacts(ctx: RouteContext, query: ArtifactQuery) -> Record:
+    """List artifacts by name, each with its status and verdict."""
+    wanted = query.model_dump(include={"status", "verdict"}, exclude_none=True)
+    rows = queries.artifact_rows(ctx, stored_rows(ctx, ARTIFACTS, query), query.search, wanted)
+    return page_of(rows, query, _MAX_ARTIFACTS)
 
 
 @jobs.route("GET", "/artifacts/{name:path}", role="viewer")
@@ -81,9 +91,11 @@ def list_findings(ctx: RouteContext, query: FindingQuery) -> Record:
     wanted = query.model_dump(include={"severity", "verdict", "reachability"}, exclude_none=True)
 
     def keeps(finding: Record) -> bool:
+        texts = (finding["artifact"], finding["purl"], finding["package"], finding["advisory"], *finding["aliases"])
         return (
             (query.suppressed or not queries.is_suppressed(finding))
             and wanted.items() <= finding.items()
+            and (not query.search or query.search.casefold() in "\n".join(texts).casefold())
             and (not advisory or advisory in map(str.upper, (finding["advisory"], *finding["aliases"])))
         )
 

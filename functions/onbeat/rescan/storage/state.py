@@ -21,6 +21,7 @@ LEDGER_GREW = "rescan.ledger.grew"
 DAY_BEGAN = "rescan.day.began"
 
 # The change log's end: `seq`, and an `epoch` that tells this log from that of a deleted tenant of the same name.
+# `rules` are those under which it began.
 HEAD = "rescan/head"
 # Pointers to the `advisories`, `vex`, `exceptions` and `policy` that every image is evaluated with.
 INPUTS = "rescan/inputs"
@@ -32,6 +33,8 @@ CHECKPOINT = "rescan/checkpoint"
 BREACH = "rescan/breach"
 SETTINGS = "rescan/settings"
 ACTIVATION = "rescan/activation"
+# How far the stored images have been brought up to `RULES`.
+UPGRADE = "rescan/upgrade"
 OSV_CURSOR = "rescan/osv-cursor"
 
 ARTIFACTS = "rescan-artifacts/"
@@ -49,6 +52,8 @@ PARTS = "rescan-parts/"
 PARTS_KEPT = "7d"
 
 COMPACT_EVERY = 100
+# It is raised when the same SBOM and advisories would give other findings, so that every image is evaluated again.
+RULES = 2
 
 
 def stamp(moment: datetime) -> str:
@@ -90,7 +95,7 @@ def log_change(txn: Transaction, cause: str, **change: Any) -> int:
 
     Returns the entry's number.
     """
-    head = txn.get(HEAD) or {"epoch": secrets.token_hex(8), "seq": 0}
+    head = txn.get(HEAD) or {"epoch": secrets.token_hex(8), "seq": 0, "rules": RULES}
     seq: int = head["seq"] + 1
     txn.put(HEAD, head | {"seq": seq})
     txn.put(numbered(CHANGES, seq), {"seq": seq, "cause": cause, **change})

@@ -118,6 +118,13 @@ def _poll(client: Client, path: str, field: str, *going_on: object) -> Any:
     return found
 
 
+def _warn_of(notes: list[dict[str, str]]) -> None:
+    for note in notes[:10]:
+        output.warn(f"{note['subject']}: {note['message']}")
+    if len(notes) > 10:
+        output.warn("There are more notes; --json has them.")
+
+
 def upload(
     file: File,
     artifact: Annotated[str, typer.Option("--artifact", metavar="NAME", help="The image's name.")],
@@ -126,8 +133,7 @@ def upload(
 ) -> None:
     """Add or replace an image's SBOM."""
     stored = _send_file(connect(tenant), "/sboms", file, {"artifact": artifact})
-    for note in stored["notes"][:10]:
-        output.warn(f"{note['subject']}: {note['message']}")
+    _warn_of(stored["notes"])
     _show(stored, as_json, "{name}: {packages} packages from {format}")
 
 
@@ -146,8 +152,10 @@ def advisories(file: File, as_json: Json = False, tenant: Tenant = None) -> None
 
 
 def vex(file: File, as_json: Json = False, tenant: Tenant = None) -> None:
-    """Add an OpenVEX document."""
-    _show(_send_file(connect(tenant), "/vex", file), as_json, "Statements: {added} added, {replaced} replaced")
+    """Add an OpenVEX or CycloneDX VEX document."""
+    reply = _send_file(connect(tenant), "/vex", file)
+    _warn_of(reply.get("notes", []))
+    _show(reply, as_json, "Statements: {added} added, {replaced} replaced")
 
 
 def signals(file: File, as_json: Json = False, tenant: Tenant = None) -> None:
@@ -168,7 +176,7 @@ def artifacts(
     if name is not None:
         _show(connect(tenant).get(f"/artifacts/{segment(name)}"), as_json)
     else:
-        _list(connect(tenant), "/artifacts", "name packages format drifted uploaded_at", as_json, limit)
+        _list(connect(tenant), "/artifacts", "name status verdict packages format drifted uploaded_at", as_json, limit)
 
 
 def findings(
@@ -189,8 +197,12 @@ def findings(
         report = client.get(f"/artifacts/{segment(artifact)}")
         if report["status"] == "pending":
             output.warn("Its SBOM has not been evaluated yet.")
-        elif report["unjudged"] or any(note["kind"] != "duplicate" for note in report["notes"]):
+        elif report["doubts"]:
             output.warn(f"Some packages could not be judged; `onbeat rescan artifacts {artifact}` lists them.")
+        if report["waived"] and not suppressed:
+            output.note(
+                f"Exceptions apply to {report['waived']} of its findings; --suppressed lists those that they hide."
+            )
 
 
 def impact(

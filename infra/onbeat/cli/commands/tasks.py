@@ -40,6 +40,7 @@ def list_tasks(
         str | None, typer.Option(metavar="TEXT", help="Only names or descriptions that hold this, in any case.")
     ] = None,
     failing: Annotated[bool, typer.Option("--failing", help="Only tasks that have dead letters.")] = False,
+    internal: Annotated[bool, typer.Option("--internal", help="List plugins' internal steps instead.")] = False,
     finished: Annotated[
         bool | None, typer.Option("--finished/--unfinished", help="Only tasks that have no slot left, or the others.")
     ] = None,
@@ -52,6 +53,8 @@ def list_tasks(
     _check_format(as_yaml, as_json)
     query = {"label": label, "state": state, "managed_by": owner, "prefix": prefix, "finished": finished}
     query |= {"search": search, "failing": failing or None}
+    # A step that fails, or that is asked for by name or label, is not kept apart.
+    query["internal"] = internal or (None if failing or prefix or label or owner else False)
     tasks = list(connect(tenant).items("/tasks", query, limit))
     if as_json:
         output.print_json(tasks)

@@ -35,6 +35,8 @@ class TaskFilter:
     # Text that its name or description holds, in any case.
     search: str = ""
     among: Collection[str] | None = None
+    # Whether it is a step of a plugin's own work.
+    internal: bool | None = None
 
     @property
     def span(self) -> Span:
@@ -56,6 +58,7 @@ class TaskFilter:
         return (
             all(name in labels and value in (None, labels[name]) for name, value in self.labels.items())
             and self.state in (None, "paused" if task.paused(now) else "active")
+            and self.internal in (None, task.is_plugin_step)
             and (self.among is None or task.name in self.among)
             and (not self.search or self._is_found_in(task))
             and self.managed_by in (None, task.document.get("managed_by"))

@@ -20,11 +20,14 @@ from onbeat.engine.runs.queries import RunFilter, span_of_task
 from onbeat.engine.tasks import register, throttles, validation
 from onbeat.engine.tenants.tenants import every_tenant, require_tenant
 from onbeat.model.access import Actor
+from onbeat.model.data import Collection
 from onbeat.model.document import Document, validate
 from onbeat.model.errors import Conflict, Invalid, NotFound
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.run import Run, run_partition
 from onbeat.model.task import Params, StoredTask, definition_list
+from onbeat.model.tenant import Limits
+from onbeat.ports.catalog import Job
 from onbeat.ports.store import Span
 from onbeat.rules.defaults import resolve_task
 from onbeat.rules.keys import key_in
@@ -39,21 +42,70 @@ def sync_all(engine: Engine) -> None:
 def sync(engine: Engine, tenant: str) -> None:
     """Makes the tenant's job tasks match the loaded definitions. Pauses and removed jobs' history are kept."""
     actor = Actor(SYSTEM, "platform", tenant)
-    wanted = [job for job in engine.catalog.values() if job.per_tenant or tenant == DEFAULT_TENANT]
-    gone = {task.name for task in definitions(engine, tenant)} - {job.kind for job in wanted}
+    gone = {task.name for task in definitions(engine, tenant)} - {job.kind for job in _wanted(engine, tenant)}
     raise_first(register.delete_each(engine, actor, sorted(gone), definitions=True, keep_pause=True))
+    # They are chosen again, since the tenant may have begun to use a plugin meanwhile.
+    if not _register(engine, tenant, _wanted(engine, tenant)):
+        transact(engine, lambda txn: alerts.resolve(txn, tenant, "plugin", "definitions"))
 
-    # These errors raise an alert and do not stop startup. They depend on the tenant, such as a pool that it lacks, and
-    # can be fixed only through a running server.
+
+def _offered(engine: Engine, tenant: str) -> list[Job]:
+    return [job for job in engine.catalog.values() if job.per_tenant or tenant == DEFAULT_TENANT]
+
+
+def _wanted(engine: Engine, tenant: str) -> list[Job]:
+    offered = _offered(engine, tenant)
+    marks = {Collection(tenant=tenant, name=job.activated_by).key for job in offered if job.activated_by}
+    used = {each.name for each in Reader(engine.store).many(Collection, marks)}
+    return [job for job in offered if job.activated_by in (None, *used)]
+
+
+def activate(engine: Engine, tenant: str, collection: str) -> None:
+    """Makes tasks of the jobs that wait for a tenant to use this collection."""
+    if not (waiting := [job for job in _offered(engine, tenant) if job.activated_by == collection]):
+        return
+    # The last is registered last.
+    if not Reader(engine.store).get(StoredTask, StoredTask.key_of(tenant, waiting[-1].kind)):
+        transact(engine, lambda txn: txn.overwrite(Collection(tenant=tenant, name=collection)))
+        _register(engine, tenant, waiting)
+
+
+def activate_for(engine: Engine, tenant: str, kind: str, params: dict[str, JsonValue] | None = None) -> None:
+    """Makes a task of a dormant job, so that it can be run or paused. `params` are checked first, if given."""
+    if (job := engine.catalog.get(kind)) and job.activated_by:
+        if params is not None:
+            job.check_params((job.document.get("params") or {}) | params)
+        activate(engine, tenant, job.activated_by)
+
+
+def dormant(engine: Engine, tenant: str) -> list[StoredTask]:
+    """Returns the tasks that the tenant's dormant jobs would become. They are not stored."""
+    wanted, limits = {job.kind for job in _wanted(engine, tenant)}, require_tenant(Reader(engine.store), tenant).limits
+    proposals = (_proposal(engine, job, limits) for job in _offered(engine, tenant) if job.kind not in wanted)
+    return [each.as_stored(tenant, engine.clock.now()).but(definition=True, revision=0) for each in proposals]
+
+
+def _proposal(engine: Engine, job: Job, limits: Limits) -> validation.Proposal:
+    task = resolve_task(job.document, limits.defaults, engine.settings.sla_classes)
+    return validation.Proposal(task, validation.document_of(task), None, [])
+
+
+def _register(engine: Engine, tenant: str, wanted: list[Job]) -> dict[str, Exception]:
+    """Returns the faults, by kind.
+
+    They raise an alert and do not stop startup. They depend on the tenant, such as a pool that it lacks, and can be
+    fixed only through a running server.
+    """
+    actor = Actor(SYSTEM, "platform", tenant)
     faults: dict[str, Exception] = {}
     reader = Reader(engine.store)
     proposals, limits = [], require_tenant(reader, tenant).limits
     for job in wanted:
         try:
-            task = resolve_task(job.document, limits.defaults, engine.settings.sla_classes)
-            validation.check_resources(task, limits)
-            throttles.check_throttle(reader, tenant, task)
-            proposals.append(validation.Proposal(task, validation.document_of(task), None, []))
+            proposal = _proposal(engine, job, limits)
+            validation.check_resources(proposal.task, limits)
+            throttles.check_throttle(reader, tenant, proposal.task)
+            proposals.append(proposal)
         except Invalid as error:
             faults[job.kind] = error
     for proposal, result in zip(
@@ -75,8 +127,7 @@ def sync(engine: Engine, tenant: str) -> None:
     if faults:
         message = "Jobs could not become tasks. " + " ".join(f"{kind}: {fault}." for kind, fault in faults.items())
         transact(engine, lambda txn: alerts.fire(txn, tenant, "plugin", "definitions", message[:1000]))
-    else:
-        transact(engine, lambda txn: alerts.resolve(txn, tenant, "plugin", "definitions"))
+    return faults
 
 
 def definitions(engine: Engine, tenant: str, after: str | None = None) -> list[StoredTask]:
@@ -106,8 +157,9 @@ def trigger(
     origin: run_commands.Origin | None = None,
 ) -> Run:
     """Checks that the job exists and that the params are valid, then creates a manual run of it."""
-    require_definition(engine, actor.tenant, kind)
     checked = validate(_Given, {"params": params}).params
+    activate_for(engine, actor.tenant, kind, checked)
+    require_definition(engine, actor.tenant, kind)
     return run_commands.trigger(engine, actor, kind, checked, force=force, key=key, as_of=as_of, origin=origin)
 
 
@@ -121,7 +173,9 @@ def delay(
     expires_after: timedelta | None,
 ) -> Run:
     """Puts a delayed run of a job. Without a key, from the caller or from the job's `key`, it replaces none."""
-    task, checked = require_definition(engine, actor.tenant, kind).spec, validate(_Given, {"params": params}).params
+    checked = validate(_Given, {"params": params}).params
+    activate_for(engine, actor.tenant, kind, checked)
+    task = require_definition(engine, actor.tenant, kind).spec
     key = key or (task.key and key_in(task.key, task.params | checked, None)) or secrets.token_hex(8)
     put = delayed_runs.Put(actor, key, at, checked, expires_after)
     return raise_first(delayed_runs.put_each(engine, actor.tenant, kind, [put]))[0].run

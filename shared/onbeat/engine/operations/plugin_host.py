@@ -196,6 +196,8 @@ class EngineHost:
         """Cancels the key's pending runs of a job. Returns False if it has none."""
         if self._call:
             transact(self._engine, self._owned)
+        if any(task.name == kind for task in jobs.dormant(self._engine, self._tenant)):
+            return False
         jobs.require_definition(self._engine, self._tenant, kind)
         return bool(delayed_runs.change_all(self._engine, self._actor, kind, (), [key])[1])
 
@@ -277,6 +279,8 @@ class EngineHost:
 
         if new := [Collection(tenant=self._tenant, name=name) for name in names - self._collections]:
             raise_first(transact_each(self._engine, new, step))
+            for collection in new:
+                jobs.activate(self._engine, self._tenant, collection.name)
             self._collections |= names
 
     def _stashed(self, announcement: Announcement) -> StoredEvent:

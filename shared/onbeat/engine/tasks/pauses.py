@@ -16,7 +16,9 @@ from onbeat.model.alert import OpenAlert
 from onbeat.model.errors import Damaged, Invalid
 from onbeat.model.pool import Pool, Turn, pool_name
 from onbeat.model.task import Cursor, Pause, StoredTask
-from onbeat.model.time import format_optional
+from onbeat.model.time import format_instant, format_optional
+from onbeat.rules.schedule.schedule import schedule_of
+from onbeat.rules.schedule.timetable import MOMENT
 
 
 def pause_each(
@@ -41,6 +43,26 @@ def pause_each(
         return pause(txn, actor, old, follow_up, reason, until)
 
     return _change_each(engine, actor, names, change)
+
+
+def last_slot_warning(stored: StoredTask, now: datetime) -> str | None:
+    """Says so if the task's pause takes, or has taken, all the slots that it had left."""
+    with suppress(Damaged, Invalid):
+        if stored.pause is None or (trigger := stored.spec.trigger) is None or not trigger.timed:
+            return None
+        schedule = schedule_of(trigger)
+        first = schedule.next_after(stored.pause.since)
+        # Of a pause with no end, only a task with one slot is warned.
+        end = stored.pause.until - MOMENT if stored.pause.until else first
+        if first is None or end is None or first > end or schedule.next_after(max(end, now)):
+            return None
+        at, advice = format_instant(first), "To run it, trigger it or give it a new time."
+        if first <= now:
+            return (
+                f"{stored.name} was due at {at}, during its pause, and has no slot left, so it will not run. {advice}"
+            )
+        return f"{stored.name} is due at {at}, during its pause, so it will not run unless it is resumed first."
+    return None
 
 
 def pause(

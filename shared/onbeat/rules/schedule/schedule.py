@@ -1,5 +1,6 @@
 """The slots of a timed trigger."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
@@ -13,7 +14,17 @@ from onbeat.rules.schedule.cron.expression import Expression
 from onbeat.rules.schedule.cron.notes import clock_change_notes, expression_notes
 from onbeat.rules.schedule.cron.rhythms import Cron, Every, EveryDays, Once, Rhythm
 from onbeat.rules.schedule.cron.wording import describe, local_time
-from onbeat.rules.schedule.cron.zone import END_OF_TIME, MILLISECOND, NEVER, Zone, to_datetime, to_millis, zone_named
+from onbeat.rules.schedule.cron.zone import (
+    DAY,
+    END_OF_TIME,
+    MILLISECOND,
+    NEVER,
+    Zone,
+    date_of,
+    to_datetime,
+    to_millis,
+    zone_named,
+)
 
 CACHED_SCHEDULES = 16_384
 
@@ -24,7 +35,10 @@ MAX_SKIPS = 5_000
 class Schedule:
     """Immutable, and shared between threads and tasks. Takes aware datetimes, and returns them in UTC."""
 
-    def __init__(self, rhythm: Rhythm, zone: Zone, start: int, end: int, calendar: Calendar | None) -> None:
+    def __init__(
+        self, rhythm: Rhythm, zone: Zone, start: int, end: int, calendar: Calendar | None, *, ends_on_date: bool = False
+    ) -> None:
+        self._ends_on_date = ends_on_date
         self._rhythm = rhythm
         self._zone = zone
         self._start = start
@@ -99,6 +113,14 @@ class Schedule:
             notes += expression_notes(rhythm.expression)
         if self._calendar:
             notes += self._calendar.notes()
+        if self._ends_on_date and self._first_from(self._end + 1, self._end + DAY - 1):
+            day = date_of(self._zone.wall_at(self._end))
+            notes.append(
+                f"end_at is the very start of {day}, so that day's later slots do not run. "
+                f"To include them, write {day}T23:59:59."
+            )
+        if not isinstance(rhythm, Once) and (advice := _fixed_offset_advice(self._zone.name)):
+            notes.append(f"The zone {self._zone.name} has no summer time. {advice}")
         return notes
 
     def _allows(self, instant: int) -> bool:
@@ -116,6 +138,16 @@ class Schedule:
                 return slot
             slot = self._rhythm.first_from(clear)
         return None
+
+
+def _fixed_offset_advice(zone: str) -> str | None:
+    """For the names that people choose when they mean a place."""
+    if place := {"EST": "America/New_York", "MST": "America/Denver"}.get(zone):
+        return f"To follow the clocks there all year, use {place}."
+    if found := re.fullmatch(r"Etc/GMT([+-])([1-9]\d?)", zone):
+        offset = f"UTC{'-' if found[1] == '+' else '+'}{found[2]}"
+        return f"Its sign is reversed too: it is {offset}. To follow a place's clocks, name it, as in Europe/Paris."
+    return None
 
 
 def schedule_of(trigger: Trigger) -> Schedule:
@@ -173,7 +205,8 @@ def _build(
                 raise Invalid("trigger.cron", f"never fires: the clocks in {zone.name} jump over that time")
         case _:
             raise Invalid("trigger", "has no schedule; only cron, every and at do")
-    return Schedule(rhythm, zone, start, end, Calendar(exclude, zone) if exclude else None)
+    on_date = bool(end_at and end_at.tzinfo is None and not to_millis(end_at) % DAY)
+    return Schedule(rhythm, zone, start, end, Calendar(exclude, zone) if exclude else None, ends_on_date=on_date)
 
 
 def _zone_of(timezone: str | None, prefix: str | None) -> Zone:

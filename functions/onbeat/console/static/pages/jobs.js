@@ -18,7 +18,7 @@ function lastRun({ last_run: run }) {
 function named(job) {
   const params = Object.keys(job.params_schema?.properties ?? {}).map((name) => h("span", { class: "tag wide" }, name));
   return twoLines(
-    row(link(job.kind, `/tasks/${job.kind}`), job.paused && stateBadge("paused"), params),
+    row(job.dormant ? job.kind : link(job.kind, `/tasks/${job.kind}`), job.paused && stateBadge("paused"), params),
     h("span", { class: "clamped" }, job.description),
   );
 }
@@ -51,7 +51,11 @@ export default function () {
   const nothing = () =>
     empty("No jobs are loaded", ["Install a plugin, or start the server with ", code("--jobs module:attr"), "."]);
   return [
-    header("Jobs", "Tasks that are written in Python."),
-    list("/jobs/definitions", LAYOUT, { key: (job) => job.kind, empty: nothing }),
+    header("Jobs", [
+      "Tasks that are written in Python. ",
+      link("Plugins' internal steps", "/tasks", { internal: true }),
+      " are listed apart.",
+    ]),
+    list("/jobs/definitions", LAYOUT, { key: (job) => job.kind, query: () => ({ internal: false }), empty: nothing }),
   ];
 }

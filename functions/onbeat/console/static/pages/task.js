@@ -27,7 +27,7 @@ import {
 } from "../ui/parts.js";
 import { periodFilter, rateStats, reports } from "../ui/report.js";
 import { everyFailure, RUN, STATE_CHOICES } from "../ui/runs.js";
-import { askToBackfill, askToDelete, askToRun, isJob, pauseButton, runButton } from "../ui/task-actions.js";
+import { askToBackfill, askToDelete, askToRun, isJob, isStep, pauseButton, runButton } from "../ui/task-actions.js";
 import { TARGETS } from "../editor/task-form.js";
 import { whyCard } from "../ui/why.js";
 
@@ -95,10 +95,10 @@ function heading(task) {
     task.description,
     periodFilter(),
     runButton(task),
-    button("With params…", () => askToRun(task), { role: "operator" }),
+    !isStep(task) && button("With params…", () => askToRun(task), { role: "operator" }),
     pauseButton(task),
-    timed && button("Backfill", () => askToBackfill(task), { role: "operator" }),
-    linkButton("Delayed runs", `/tasks/${task.name}/delayed`),
+    timed && !isStep(task) && button("Backfill", () => askToBackfill(task), { role: "operator" }),
+    !isStep(task) && linkButton("Delayed runs", `/tasks/${task.name}/delayed`),
     !isJob(task) && may("admin") && linkButton("Edit", `/tasks/${task.name}/edit`),
     !isJob(task) && button("Delete", () => askToDelete(task), { role: "admin", kind: "danger" }),
   );

@@ -59,7 +59,9 @@ export default function () {
     },
   ];
   async function load() {
-    const page = await loadPage("/tasks", { ...which(), limit: PAGE_SIZE, cursor: param("cursor") });
+    // A plugin's step that fails is not kept apart.
+    const internal = param("internal") || (param("failing") ? null : false);
+    const page = await loadPage("/tasks", { ...which(), internal, limit: PAGE_SIZE, cursor: param("cursor") });
     await recent.update(page.items);
     return page;
   }
@@ -75,6 +77,7 @@ export default function () {
       choiceFilter("state", "State", { "": "Active and paused", active: "Active", paused: "Paused" }),
       choiceFilter("finished", "Finished", { "": "Finished or not", false: "Not finished", true: "Finished" }),
       choiceFilter("failing", "Failing", { "": "Failing or not", true: "With dead letters" }),
+      choiceFilter("internal", "Whose", { "": "Your tasks", true: "Plugins' internal steps" }),
       linkedFilter("prefix", "Name starts with"),
     ),
     live(load, (page) =>

@@ -209,6 +209,7 @@ export default function () {
   async function load() {
     // Both routes page by name, so one cursor serves them.
     const which = {
+      internal: false,
       search: param("search"),
       prefix: param("prefix"),
       label: param("label"),

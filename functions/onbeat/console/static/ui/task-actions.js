@@ -3,12 +3,13 @@
 import { go } from "../core/address.js";
 import { api } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { dateTime, fromWallTime, plural, zoneName } from "../core/format.js";
+import { fromWallTime, plural, zoneName } from "../core/format.js";
 import { leavePage } from "../core/live.js";
 import { session } from "../core/session.js";
 import { button, dialog, field, input, parseObject, toast } from "./actions.js";
 import { json, notice } from "./parts.js";
 import { periodFields } from "./period-fields.js";
+import { prose } from "./prose.js";
 import { announce } from "./run-actions.js";
 import { schemaForm } from "./schema-form.js";
 
@@ -20,6 +21,9 @@ let lastTrigger = { task: "", at: 0 };
 
 /** Whether a plugin defines it. @param {Task} task */
 export const isJob = (task) => task.managed_by === "sdk" && task.target?.job === task.name;
+
+/** Whether it is a step of a plugin's own work, which only the plugin should start. @param {Task} task */
+export const isStep = (task) => isJob(task) && "onbeat/internal" in task.labels;
 
 /** @param {Named} task */
 const fullName = (task) => `${session.chosenTenant} ${task.name}`;
@@ -57,8 +61,9 @@ export function askToRun(task, schema) {
   });
 }
 
-/** @param {Named} task */
+/** @param {Task} task */
 export const runButton = (task) =>
+  !isStep(task) &&
   button("Run now", () => (task.paused || wasJustRun(task) ? askToRun(task, null) : trigger(task, {})), {
     role: "operator",
     icon: "play",
@@ -70,10 +75,16 @@ async function followersNotice(name) {
   return followers.length > 0 && notice("warn", `These tasks run after it, and will stop: ${followers.join(", ")}.`);
 }
 
+/** @param {Task} task */
+const warn = ({ warnings }) => warnings.forEach((warning) => toast(prose(warning), "warn"));
+
 /** @param {Named} task */
 export function pauseButton(task) {
   if (task.paused)
-    return button("Resume", () => api.put(`/tasks/${task.name}/resume`), { role: "operator", icon: "resume" });
+    return button("Resume", () => api.put(`/tasks/${task.name}/resume`).then(warn), {
+      role: "operator",
+      icon: "resume",
+    });
   const ask = async () =>
     dialog({
       title: `Pause ${task.name}`,
@@ -88,12 +99,12 @@ export function pauseButton(task) {
       ],
       confirm: "Pause",
       async submit({ reason, until }) {
-        const asked = { reason: reason || null, until: until ? fromWallTime(until) : null };
-        const { pause } = await api.put(`/tasks/${task.name}/pause`, asked);
-        if (asked.until && Date.parse(pause.until) !== Date.parse(asked.until)) {
-          const end = pause.until ? dateTime(pause.until) : "it is resumed";
-          toast(`${task.name} was already paused until ${end}, and stays so.`, "warn");
-        }
+        warn(
+          await api.put(`/tasks/${task.name}/pause`, {
+            reason: reason || null,
+            until: until ? fromWallTime(until) : null,
+          }),
+        );
       },
     });
   return button("Pause", ask, { role: "operator", icon: "pause" });
