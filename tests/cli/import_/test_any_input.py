@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onbeat.cli.commands.import_.cloudformation import parse_with_tags
+from onbeat.cli.commands.import_.tags import parse_with_tags
 from onbeat.cli.files.documents import BadInput
 from onbeat.rules.defaults import resolve_task
 from onbeat.rules.schedule.schedule import schedule_of
@@ -93,7 +93,7 @@ def test_a_field_of_any_type_gives_valid_tasks_or_a_message(name, index, value, 
     result = imported("\n".join(map(json.dumps, documents)), target_url=url)
     assert_usable(result)
     # These changes may take a schedule away, or make it something else.
-    if name != "serverless.yml" and holder is not documents and key != "kind":
+    if name not in ("serverless.yml", "template.yaml") and holder is not documents and key != "kind":
         assert len(result.tasks) == 2 or result.findings.left_out
 
 

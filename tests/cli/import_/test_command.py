@@ -86,5 +86,5 @@ def test_commands_are_refused_without_the_flag_and_other_imports_are_not(tmp_pat
         assert "--allow-commands" in refused.stderr
         # A dry run, so that no slot can call the samples' targets.
         planned = server.cli("apply", "-", "--dry-run", "--json", input=capsys.readouterr().out)
-        assert [change["change"] for change in json.loads(planned.stdout)] == ["create"] * 6
+        assert [change["change"] for change in json.loads(planned.stdout)] == ["create"] * 10
         assert server.items("/tasks") == []

@@ -1,6 +1,6 @@
 import pytest
 
-from onbeat.cli.commands.import_.cloudformation import parse_with_tags
+from onbeat.cli.commands.import_.tags import parse_with_tags
 from onbeat.cli.files.documents import BadInput
 from tests.cli.import_.imports import URL, imported, sample
 

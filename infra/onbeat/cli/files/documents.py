@@ -1,6 +1,6 @@
 """Values from users' files that know their lines, and the faults that point at those lines."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -51,6 +51,10 @@ class Document:
 
     def fault(self, field: str, message: str) -> Located:
         return Located(self.source, self.line_of(field), field, message)
+
+
+# Told of a field that is given twice: its name, the value that is dropped, and the line of the one that wins.
+OnRepeat = Callable[[str, Document, int], None]
 
 
 def yaml_lines(value: object) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
-from onbeat.cli.files.documents import BadInput, Document, Located
+from onbeat.cli.files.documents import BadInput, Document, Located, OnRepeat
 from onbeat.cli.files.scalars import plain_value
 
 MAX_DEPTH = 32
@@ -28,7 +28,7 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 Path = tuple[str | int, ...]
 
 
-def documents_in(text: str, source: str) -> list[Document]:
+def documents_in(text: str, source: str, on_repeat: OnRepeat | None = None) -> list[Document]:
     if text.lstrip().startswith("```"):
         line = text.count("\n", 0, text.index("`")) + 1
         raise BadInput([Located(source, line, "", "is a Markdown code fence; remove it, and the one at the end")])
@@ -42,13 +42,13 @@ def documents_in(text: str, source: str) -> list[Document]:
         except RecursionError:
             raise BadInput([Located(source, 1, "", _TOO_DEEP)]) from None
         else:
-            return _Builder(_json_events(text), text, source).documents()
+            return _Builder(_json_events(text), text, source, on_repeat).documents()
     try:
-        return _Builder(yaml.parse(text, _Loader), text, source).documents()
+        return _Builder(yaml.parse(text, _Loader), text, source, on_repeat).documents()
     except yaml.MarkedYAMLError as error:
         # The parser takes a tab on an empty line for indentation. Only now, since in a block of text it is content.
         if (tidied := re.sub(r"(?m)^ *\t[ \t]*$", "", text)) != text:
-            return documents_in(tidied, source)
+            return documents_in(tidied, source, on_repeat)
         line, message = _yaml_message(error, text.split("\n"))
         raise BadInput([Located(source, line, "", message)]) from None
     except yaml.YAMLError:
@@ -64,7 +64,8 @@ class _Anchored(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], text: str, source: str) -> None:
+    def __init__(self, events: Iterator[Any], text: str, source: str, on_repeat: OnRepeat | None) -> None:
+        self._on_repeat = on_repeat
         self._events, self._lines, self._source = events, text.split("\n"), source
         self._anchors: dict[str, _Anchored] = {}
         self._size = 0
@@ -125,9 +126,11 @@ class _Builder:
                     if not isinstance(source.value, dict):
                         self._refuse(line, path, "<< must be given an object, or a list of objects")
                     merged = source.parts | merged
-            elif name in own:
+            elif name in own and not self._on_repeat:
                 self._refuse(line, (*path, name), f"is given twice; the first is on line {own[name].line}")
             else:
+                if name in own and self._on_repeat:
+                    self._on_repeat(name, own[name], line)
                 own[name] = self._build(next(self._events), (*path, name), line)
         return merged | own
 

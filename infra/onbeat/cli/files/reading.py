@@ -11,7 +11,7 @@ import json
 import re
 import sys
 
-from onbeat.cli.files.documents import BadInput, Document, Located
+from onbeat.cli.files.documents import BadInput, Document, Located, OnRepeat
 from onbeat.cli.output import Failure
 
 STDIN = "-"
@@ -40,12 +40,12 @@ def read_object(file: str) -> Document:
     return document
 
 
-def parse(text: str, source: str) -> list[Document]:
-    """YAML, or JSON. A `source` that ends in `.json` must be JSON."""
+def parse(text: str, source: str, on_repeat: OnRepeat | None = None) -> list[Document]:
+    """YAML, or JSON. A `source` that ends in `.json` must be JSON. Without `on_repeat`, a repeated field is refused."""
     # PyYAML is slow to import, and most commands read no file.
     from onbeat.cli.files.parser import documents_in
 
-    return documents_in(text, source)
+    return documents_in(text, source, on_repeat)
 
 
 def source_name(file: str) -> str:

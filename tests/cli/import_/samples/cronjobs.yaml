@@ -3,8 +3,8 @@ kind: ConfigMap
 metadata:
   name: settings
 data:
-  crontab: |
-    * * * * * echo this is only data
+  motd: |
+    This is only data.
 ---
 apiVersion: batch/v1
 kind: CronJob

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from onbeat.cli import output
+from onbeat.cli.files.documents import BadInput
 from onbeat.cli.files.reading import read_text, source_name
 from onbeat.cli.options import TASKS, pairs
 from onbeat.cli.output import Failure, counted
@@ -16,6 +17,9 @@ from onbeat.cli.output import Failure, counted
 class Format(StrEnum):
     CRONTAB = "crontab"
     SYSTEM_CRONTAB = "system-crontab"
+    SUPERCRONIC = "supercronic"
+    SECONDS_CRONTAB = "seconds-crontab"
+    CLOUDFORMATION = "cloudformation"
     KUBERNETES = "kubernetes"
     EVENTBRIDGE = "eventbridge"
     SERVERLESS = "serverless"
@@ -26,7 +30,7 @@ def add_commands(app: typer.Typer) -> None:
 
 
 def _for_serverless(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="For serverless.yml")
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="For templates and serverless.yml")
 
 
 def import_files(
@@ -49,10 +53,10 @@ def import_files(
     region: Annotated[str | None, _for_serverless("--region", "NAME", "The AWS region.")] = None,
     account: Annotated[str | None, _for_serverless("--account", "ID", "The AWS account, for functions' ARNs.")] = None,
     variables: Annotated[
-        list[str] | None, _for_serverless("--var", "NAME=VALUE", "A variable, such as env:RATE=5. May be repeated.")
+        list[str] | None, _for_serverless("--var", "NAME=VALUE", "A parameter, or such as env:RATE=5. Repeatable.")
     ] = None,
 ) -> None:
-    """Print crontabs, Kubernetes CronJobs or EventBridge schedules as task YAML. Needs no server."""
+    """Print crontabs, CronJobs, or EventBridge schedules and their templates as task YAML. Needs no server."""
     from onbeat.cli.commands.import_.agent_command import agent_command
     from onbeat.cli.commands.import_.convert import convert
     from onbeat.cli.commands.import_.drafts import Options
@@ -61,13 +65,18 @@ def import_files(
     _check_options(target_url, timezone, prefix, account)
     _check_agent(agent, target_url)
     options = Options(format, target_url, timezone, prefix, stage, region, account, pairs(variables, "--var"), agent)
-    texts = [(source_name(file), read_text(file)) for file in dict.fromkeys(files)]
-    findings = convert(texts, options, datetime.now(UTC))
+    texts, unread = [], []
+    for file in dict.fromkeys(files):
+        try:
+            texts.append((source_name(file), read_text(file)))
+        except BadInput as error:
+            unread += error.located
+    findings = convert(texts, options, datetime.now(UTC), unread)
     for warning in warnings_of(findings):
         output.warn(warning)
     left_out = len(set(findings.left_out))
     if not findings.drafts:
-        where = texts[0][0] if len(texts) == 1 else "these files"
+        where = source_name(files[0]) if len(files) == 1 else "these files"
         raise Failure(f"Nothing in {where} can be imported." if left_out else f"There is no schedule in {where}.")
     if strict and left_out:
         raise Failure(f"{left_out} left out, so with --strict no task is printed.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from onbeat.cli.commands.import_.drafts import Draft
 from onbeat.cli.commands.import_.manifest import Node
+from onbeat.cli.commands.import_.templates import template_in
 from onbeat.model.errors import Invalid, OnbeatError, Unreadable
 from onbeat.model.json import check_json, read_json
 from onbeat.model.time import format_duration
@@ -15,6 +16,9 @@ from onbeat.rules.schedule.cron.dialects import parse_cron
 
 # EventBridge invokes a function asynchronously, and Lambda then tries twice more, after one minute and after two.
 LAMBDA_RETRIES = 2
+# A function's timeout leaves out its start, for which Lambda allows this many seconds.
+COLD_START = 10
+NO_ACCOUNT = "000000000000"
 
 SLOT, RUN_ID, ATTEMPT = ({"$": name} for name in ("slot", "run_id", "attempt"))
 SCHEDULER_CONTEXT = {
@@ -28,11 +32,11 @@ _STRING_OR_PLACEHOLDER = re.compile(r'"(?:[^"\\]|\\.)*+"?|<[\w.-]{1,256}>', re.D
 def trigger_of(expression: Node, zone: str) -> dict[str, str]:
     text = " ".join(expression.text().split())
     if not re.match(r"(cron|rate|at) ?\(", text, re.IGNORECASE):
-        raise expression.refusal("must be cron(...), rate(...) or at(...)")
+        raise expression.refusal(template_in(text, variables=True) or "must be cron(...), rate(...) or at(...)")
     try:
         parsed = parse_cron(text, None)
     except Invalid as error:
-        raise expression.refusal(error.faults[0].message) from None
+        raise expression.refusal(template_in(text, variables=True) or error.faults[0].message) from None
     if isinstance(parsed, timedelta):
         return {"every": format_duration(parsed)}
     if text.lower().startswith("at"):
@@ -104,6 +108,19 @@ def as_input(value: Any, node: Node, placeholders: Mapping[str, Any], draft: Dra
     if value is None:
         node.warn(draft, "is null, so the target will get Onbeat's envelope")
     return filled(value)
+
+
+def part_of(event: dict[str, Any], path: Node, draft: Draft) -> Any:
+    text = path.text()
+    if text == "$":
+        return event
+    if text.removeprefix("$.") not in event:
+        path.warn(draft, f"{text[:64]} is not a field of a scheduled event, so it gives an empty object")
+    return event.get(text.removeprefix("$."), {})
+
+
+def partition_of(region: str) -> str:
+    return "aws-cn" if region.startswith("cn-") else "aws-us-gov" if "-gov-" in region else "aws"
 
 
 def hand_over(draft: Draft, url: str | None, params: dict[str, Any], payload: Any, work: str) -> None:

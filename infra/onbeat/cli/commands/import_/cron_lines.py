@@ -8,14 +8,24 @@ from typing import NamedTuple
 
 from onbeat.cli.commands.import_.drafts import Findings, Place
 from onbeat.cli.commands.import_.shell import PREAMBLES, is_runner
+from onbeat.cli.commands.import_.templates import template_in
 
 # Debian's cron stops at 1,000 characters.
 MAX_LINE_LENGTH = 16_384
 # As many as a command may have.
 MAX_VARIABLES = 200
 
+CRONTAB_FORMATS = ("crontab", "system-crontab", "supercronic", "seconds-crontab")
+
 _BLANK = " \t"
 _ENTRY = re.compile(r"-?(?P<schedule>@\S+|[0-9*~]\S*(?:[ \t]+\S+){4})(?:[ \t]+(?P<rest>.*))?")
+# A sixth or seventh field. A weekday's name in lower case could be a program, unless it is in a list or range.
+_MORE_FIELDS = re.compile(
+    r"(?:(?:[0-9*?][0-9*?/,#L-]*|MON|TUE|WED|THU|FRI|SAT|SUN"
+    r"|(?i:(?:mon|tue|wed|thu|fri|sat|sun)(?:[,-][a-z]{3})+))[ \t]+){1,2}"
+)
+_INTERPRETER = re.compile("node|python|php|perl|ruby|java")
+_INTERPRETERS_ARGUMENT = re.compile(r"-.*|.*\.([cm]?js|ts|py|php|pl|rb|jar)|")
 _VARIABLE = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="'@*]+))[ \t]*=[ \t]*(.*)""")
 _NOT_PROSE = re.compile(r"\bdom\b.*\bdow\b|\*\s+\*|^@|^[0-9*]\S*\s+[0-9*]|^\w+=|^[!|]|^\W*$")
 _USER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,31}")
@@ -45,6 +55,8 @@ class Entry:
     variables: dict[str, Variable]
     comment: str
     user: str | None = None
+    # `supercronic` or `seconds-crontab`, for a program that is not cron and has fields of its own.
+    runner: str | None = None
 
     def value_of(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""
@@ -54,8 +66,8 @@ def is_entry(line: str) -> bool:
     return bool(_ENTRY.fullmatch(line[:MAX_LINE_LENGTH].strip()))
 
 
-def entries_in(text: str, source: str, findings: Findings, *, system: bool | None) -> list[Entry]:
-    """`system`: whether there is a user column. With None, the file's path or its lines tell."""
+def entries_in(text: str, source: str, findings: Findings, format: str | None) -> list[Entry]:
+    """Without a `format`, the file's path or its lines tell which it is."""
     entries, variables, comments = [], dict[str, Variable](), list[str]()
     for number, written in enumerate(text.split("\n"), 1):
         line, place = written.strip(_BLANK), Place(source, number)
@@ -76,9 +88,36 @@ def entries_in(text: str, source: str, findings: Findings, *, system: bool | Non
             comments = []
         if len(variables) > MAX_VARIABLES:
             raise place.refusal(f"a crontab may set at most {MAX_VARIABLES} variables")
-    if system is None:
-        system = _has_user_column(source, entries, findings)
+    longer = list(map(_with_more_fields, entries))
+    if (runner := format or _runner_of(longer, findings)) in ("supercronic", "seconds-crontab"):
+        return [replace(entry, runner=runner) for entry in longer]
+    system = format == "system-crontab" if format else _has_user_column(source, entries, findings)
     return [_with_user(entry) for entry in entries] if system else entries
+
+
+def _with_more_fields(entry: Entry) -> Entry:
+    if entry.schedule.startswith("@") or not (found := _MORE_FIELDS.match(entry.text)):
+        return entry
+    return replace(entry, schedule=" ".join([entry.schedule, *found[0].split()]), text=entry.text[found.end() :])
+
+
+def _runner_of(entries: list[Entry], findings: Findings) -> str | None:
+    """A sixth field is the year to supercronic, and the weekday where the first is the second. `*` could be either."""
+    for entry in entries:
+        words = entry.schedule.split()
+        if len(words) == 7 or (len(words) == 6 and re.match(r"[0-9]{4}", words[5])):
+            findings.warnings.append(entry.place.says("has a field for the year, so the file is read as supercronic's"))
+            return "supercronic"
+    sixes = [entry for entry in entries if len(entry.schedule.split()) == 6]
+    # In a file that is otherwise cron's, one such line is more likely a slip.
+    if len(sixes) == sum(not entry.schedule.startswith("@") for entry in entries):
+        for entry in sixes:
+            if not entry.schedule.endswith("*"):
+                findings.warnings.append(
+                    entry.place.says("ends in a weekday, so the first of six fields is read as the second")
+                )
+                return "seconds-crontab"
+    return None
 
 
 def split_input(text: str) -> tuple[str, str | None]:
@@ -91,6 +130,10 @@ def split_input(text: str) -> tuple[str, str | None]:
             pieces[-1] += "%" if part == r"\%" else part
     given = "\n".join(pieces[1:])
     return pieces[0], given.removesuffix("\n") + "\n" if given else None
+
+
+def has_more_fields(command: str) -> bool:
+    return bool(_MORE_FIELDS.match(f"{command} "))
 
 
 def starts_with_user(text: str) -> bool:
@@ -124,6 +167,8 @@ def _why_unreadable(line: str) -> str:
         return f"the line holds U+{ord(odd[0]):04X}, which cron does not treat as a space; type it again"
     if line.startswith("export "):
         return "cron does not support export; write NAME=value"
+    if said := template_in(" ".join(line.split()[:5]), variables=True):
+        return said
     return "the line is neither a schedule of five fields with a command, nor NAME=value"
 
 
@@ -157,7 +202,9 @@ def _has_user_column(source: str, entries: list[Entry], findings: Findings) -> b
 
 def _with_user(entry: Entry) -> Entry:
     """An entry that lacks its user gets an empty one."""
-    user, _ = _first_words(entry.text)
-    if not _USER.fullmatch(user) or user in PREAMBLES or is_runner(user):
+    user, program = _first_words(entry.text)
+    # Images and packages often name a user after the language.
+    is_account = _INTERPRETER.fullmatch(user) and not _INTERPRETERS_ARGUMENT.fullmatch(program)
+    if not _USER.fullmatch(user) or user in PREAMBLES or (is_runner(user) and not is_account):
         return replace(entry, user="")
     return replace(entry, user=user, text=entry.text.removeprefix(user).lstrip(_BLANK))

@@ -6,11 +6,18 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from onbeat.cli.commands.import_.cron_lines import Entry, is_ignored_by_cron, split_input, starts_with_user
+from onbeat.cli.commands.import_.cron_lines import (
+    Entry,
+    has_more_fields,
+    is_ignored_by_cron,
+    split_input,
+    starts_with_user,
+)
 from onbeat.cli.commands.import_.drafts import Draft, Findings, Options
 from onbeat.cli.commands.import_.flock import Stays, lock_in, mentions_flock
 from onbeat.cli.commands.import_.names import digest
 from onbeat.cli.commands.import_.shell import commands_in, subject_of
+from onbeat.cli.commands.import_.templates import template_in
 from onbeat.model.document import validate
 from onbeat.model.errors import Invalid
 from onbeat.model.target import DEFAULT_SHELL, CommandTarget
@@ -47,12 +54,14 @@ def _draft(entry: Entry, options: Options, staying: str) -> Draft:
         "name": f"{subject_of(_without_lock(entry)) or 'cron'}-{mark}",
         "description": entry.comment or None,
         "labels": {"imported-from": "crontab"} | ({"user": entry.user} if entry.user else {}),
-        "overlap": "skip" if "s" in flags else "allow",
+        "overlap": "skip" if "s" in flags or entry.runner == "supercronic" else "allow",
         "misfire": "skip",
         "retry": {"max_attempts": 1},
     }
     draft = Draft(entry.place, "", task)
     task["trigger"] = {"cron": _schedule(entry, mark, draft), "timezone": _zone(entry, options, draft)}
+    if len(task["trigger"]["cron"].split()) > 5:
+        task["trigger"]["dialect"] = "seconds"
     _warn_of_traps(entry, command, stdin, draft)
     if is_ignored_by_cron(entry.place.source):
         task["paused"] = True
@@ -88,6 +97,8 @@ def _draft(entry: Entry, options: Options, staying: str) -> Draft:
 
 
 def _parts(entry: Entry) -> tuple[str, str, str | None]:
+    if entry.runner:
+        return "", entry.text, None
     flags = _FLAGS.match(entry.text)[0]  # type: ignore[index]
     return flags, *split_input(entry.text.removeprefix(flags))
 
@@ -95,8 +106,13 @@ def _parts(entry: Entry) -> tuple[str, str, str | None]:
 def _check(entry: Entry, command: str) -> None:
     if entry.schedule.lower() == "@reboot":
         raise entry.place.refusal("@reboot has no equivalent, since a task belongs to no machine; use a systemd unit")
-    if re.match(r"[0-9*?][0-9*?/,-]*(\s|$)", command):
-        raise entry.place.refusal("the schedule has more than the five fields that cron takes")
+    if said := template_in(entry.schedule, variables=True):
+        raise entry.place.refusal(said)
+    if has_more_fields(command):
+        advice = (
+            "if the first is the second, give --format seconds-crontab; if the last is the year, --format supercronic"
+        )
+        raise entry.place.refusal(f"the schedule has more than the five fields that cron takes; {advice}")
     if entry.user == "":
         raise entry.place.refusal("no user follows the schedule; if the file has no user column, give --format crontab")
     if not command.strip():
@@ -107,6 +123,9 @@ def _schedule(entry: Entry, mark: str, draft: Draft) -> str:
     if entry.schedule.startswith("@"):
         return entry.schedule.lower()
     written = entry.schedule.split()
+    if len(written) > 5:
+        with_seconds = ["0", *written] if len(written) == 6 and entry.runner == "supercronic" else written
+        return " ".join(with_seconds[:6] if with_seconds[6:] == ["*"] else with_seconds)
     settled = " ".join(
         ",".join(_settle(item, field, mark) for item in text.split(","))
         for field, text in zip(_FIELDS, written, strict=True)

@@ -1,6 +1,7 @@
-"""EventBridge Scheduler's schedules, as `aws scheduler get-schedule` prints them, as tasks."""
+"""EventBridge's schedules and scheduled rules, in the shape of its API, as tasks."""
 
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -14,6 +15,10 @@ from onbeat.model.time import EPOCH, format_duration, format_instant, parse_inst
 _DEFAULT_RETRIES = 185
 _DEFAULT_AGE = timedelta(days=1)
 _ARN = re.compile(r"arn:[\w-]+:(?P<service>[\w-]+):(?P<region>[\w-]*):(?P<account>\d*):(?P<resource>.+)")
+_RULE_STATES = ("ENABLED", "DISABLED", "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS")
+# In seconds, by ARN, for the functions whose timeouts are known.
+Timeouts = Mapping[str, int]
+_NO_TIMEOUTS: Timeouts = {}
 _HARMLESS = {
     **dict.fromkeys(("CreationDate", "LastModificationDate", "ResponseMetadata"), ...),
     **dict.fromkeys(("EnableECSManagedTags", "EnableExecuteCommand"), False),
@@ -25,15 +30,59 @@ _HARMLESS = {
 
 def add_schedule(node: Node, options: Options, findings: Findings) -> None:
     with findings.or_left_out():
-        if "Schedules" in node.names():
-            for schedule in node["Schedules"].items():
+        if plural := next((name for name in ("Schedules", "Rules") if name in node.names()), None):
+            for schedule in node[plural].items():
                 add_schedule(schedule, options, findings)
+            if node["NextToken"].value:
+                raise node["NextToken"].refusal("shows that this is one page of a longer list; import every page")
+        elif "EventBusName" in node.names() or "Targets" in node.names() or ":rule/" in node["Arn"].text(""):
+            _add_rule(node, options, findings)
         else:
             with findings.or_left_out(f"EventBridge schedule {node['Name'].text()}"):
-                findings.drafts.append(_draft(node, options))
+                findings.drafts.append(schedule_draft(node, options))
 
 
-def _draft(schedule: Node, options: Options) -> Draft:
+def _add_rule(rule: Node, options: Options, findings: Findings) -> None:
+    name = rule["Name"].text()
+    if rule["ScheduleExpression"].value is None:
+        findings.warnings.append(rule.place.says(f"skipped, since the rule {name[:64]} has no schedule"))
+        return
+    with findings.or_left_out(f"EventBridge rule {name}"):
+        if "Targets" not in rule.names():
+            raise rule.place.refusal(
+                "its targets are not in this output; add the `Targets` that "
+                f"`aws events list-targets-by-rule --rule {name[:64]}` prints to the same object"
+            )
+        findings.drafts += rule_drafts(rule, options)
+
+
+def rule_drafts(rule: Node, options: Options, timeouts: Timeouts = _NO_TIMEOUTS) -> list[Draft]:
+    """One for each of its targets."""
+    name, targets, drafts = rule["Name"].text(), rule["Targets"].items(), []
+    if not targets:
+        raise rule.place.refusal("it has no target, so it ran nothing")
+    for position, target in enumerate(targets, 1):
+        own = target["Id"].text(str(position))
+        task: dict[str, Any] = {
+            "name": name if len(targets) == 1 else f"{name}.{own}",
+            "description": rule["Description"].text("")[:500] or None,
+            "labels": {"imported-from": "eventbridge"},
+            "trigger": aws.trigger_of(rule["ScheduleExpression"], "UTC"),
+            "overlap": "allow",
+            "paused": rule["State"].choice(_RULE_STATES, "ENABLED") == "DISABLED" or None,
+        }
+        draft = Draft(rule.place, f"EventBridge rule {name}", task, schedule_place=rule["ScheduleExpression"].place)
+        if "every" in task["trigger"]:
+            rule["ScheduleExpression"].warn(draft, "the interval now counts from the Unix epoch")
+        kind = _target(target, rule["Arn"].text(""), "aws.events", options, draft, timeouts)
+        _policy(target["RetryPolicy"], kind, draft)
+        rule.warn_of_unread(draft, dict.fromkeys(("EventBusName", "CreatedBy", "RoleArn", "ResponseMetadata"), ...))
+        target.warn_of_unread(draft, _HARMLESS)
+        drafts.append(draft)
+    return drafts
+
+
+def schedule_draft(schedule: Node, options: Options, timeouts: Timeouts = _NO_TIMEOUTS) -> Draft:
     if schedule["ScheduleExpression"].value is None:
         advice = "is missing; list-schedules leaves it out, so run `aws scheduler get-schedule` for each"
         raise schedule["ScheduleExpression"].refusal(advice)
@@ -54,7 +103,7 @@ def _draft(schedule: Node, options: Options) -> Draft:
         if minutes is None:
             raise window["MaximumWindowInMinutes"].refusal("is missing")
         task["jitter"] = f"{minutes}m"
-    kind = _target(schedule, options, draft)
+    kind = _target(schedule["Target"], schedule["Arn"].text(""), "aws.scheduler", options, draft, timeouts)
     _policy(schedule["Target"]["RetryPolicy"], kind, draft)
     schedule.warn_of_unread(draft, _HARMLESS)
     return draft
@@ -86,14 +135,13 @@ def _instant(node: Node) -> str | None:
         raise node.refusal("is too far from the present to be a date") from None
 
 
-def _target(schedule: Node, options: Options, draft: Draft) -> str | None:
+def _target(old: Node, own_arn: str, source: str, options: Options, draft: Draft, timeouts: Timeouts) -> str | None:
     """Returns the kind of target that the old one equals, if there is one."""
-    old, own_arn = schedule["Target"], schedule["Arn"].text("")
     arn, role = old["Arn"].text(""), old["RoleArn"]
-    placeholders = aws.SCHEDULER_CONTEXT | ({"aws.scheduler.schedule-arn": own_arn} if own_arn else {})
-    given = bool(old["Input"].text(""))
-    payload = aws.read_input(old["Input"], placeholders, draft) if given else None
     parts = _ARN.fullmatch(arn)
+    account, region = (parts["account"], parts["region"]) if parts else ("", "")
+    event = aws.scheduled_event(source, account, region, [own_arn] if own_arn else [])
+    given, payload = _payload(old, event, own_arn, draft)
     target = _equal_of(parts, old, payload, draft) if parts else None
     kind = next(iter(target)) if target else None
     if options.target_url or not (parts and target):
@@ -103,10 +151,11 @@ def _target(schedule: Node, options: Options, draft: Draft) -> str | None:
         draft.limit_time(None)
         return kind
     if not given and kind != "ecs":
-        event = aws.scheduled_event("aws.scheduler", parts["account"], parts["region"], [own_arn] if own_arn else [])
         payload = {} if kind == "event" else event
     draft.task["target"] = target | ({} if payload is None or kind == "ecs" else {"input": payload})
-    if kind == "lambda":
+    if kind == "lambda" and arn in timeouts:
+        draft.limit_time(timedelta(seconds=timeouts[arn] + aws.COLD_START))
+    elif kind == "lambda":
         draft.limit_time(MAX_AWAITED_TIMEOUT)
         old["Arn"].warn(draft, "the function's own timeout is not in this file; Onbeat waits for it for 14m at most")
     else:
@@ -114,6 +163,18 @@ def _target(schedule: Node, options: Options, draft: Draft) -> str | None:
     if role.value:
         role.warn(draft, "is not used: Onbeat calls with its own credentials, which need the same permissions")
     return kind
+
+
+def _payload(old: Node, event: dict[str, Any], own_arn: str, draft: Draft) -> tuple[bool, Any]:
+    """Whether the target has an input of its own, and that input."""
+    if old["Input"].text(""):
+        context = aws.SCHEDULER_CONTEXT | ({"aws.scheduler.schedule-arn": own_arn} if own_arn else {})
+        return True, aws.read_input(old["Input"], context if event["source"] == "aws.scheduler" else {}, draft)
+    if (transformer := old["InputTransformer"]).value:
+        paths = transformer["InputPathsMap"]
+        placeholders = {name: aws.part_of(event, paths[name], draft) for name in paths.names()}
+        return True, aws.read_input(transformer["InputTemplate"], placeholders, draft)
+    return (True, aws.part_of(event, old["InputPath"], draft)) if old["InputPath"].value else (False, None)
 
 
 def _equal_of(arn: re.Match[str], old: Node, payload: Any, draft: Draft) -> dict[str, Any] | None:
@@ -140,7 +201,9 @@ def _ecs(cluster: str, given: Node, draft: Draft) -> dict[str, Any]:
     definition = given["TaskDefinitionArn"].text()
     family = definition.rpartition("/")[2].partition(":")[0]
     given["TaskDefinitionArn"].warn(draft, f"the container's name is not in this file; check that it is {family[:64]}")
-    network = given["NetworkConfiguration"]["awsvpcConfiguration"]
+    # The API and CloudFormation spell it in three ways.
+    networks = given["NetworkConfiguration"]
+    network = networks[next((name for name in networks.names() if name.lower() == "awsvpcconfiguration"), "")]
     placement = {
         "subnets": network["Subnets"].value,
         "security_groups": network["SecurityGroups"].value,

@@ -6,8 +6,12 @@ from datetime import timedelta
 from itertools import islice, pairwise
 from typing import Any
 
-from onbeat.cli.commands.import_.drafts import LONGEST, Draft, Findings, Options
+from onbeat.cli.commands.import_.drafts import LONGEST, Draft, Findings, Options, Place
 from onbeat.cli.commands.import_.manifest import Node
+from onbeat.cli.commands.import_.openshift import processed
+from onbeat.cli.commands.import_.search import is_schedule, name_schedules, walk
+from onbeat.cli.commands.import_.templates import template_in
+from onbeat.cli.files.documents import Document
 from onbeat.model.document import validate
 from onbeat.model.errors import Invalid
 from onbeat.model.names import LABEL_PATTERN
@@ -45,11 +49,50 @@ def add_object(node: Node, options: Options, findings: Findings, kind: str | Non
                 add_object(item, options, findings, kind.removesuffix("List") or None)
         elif kind == "CronJob":
             with findings.or_left_out(f"CronJob {node['metadata']['name'].text()}"):
+                _refuse_template(node)
                 findings.drafts.append(_draft(node, options))
         elif re.search("cron|schedul", kind, re.IGNORECASE):
             raise node.place.refusal(f"a {kind[:64]} may have a schedule, but only a CronJob is read")
-        else:
+        elif not _add_nested(node, options, findings, f"this {kind[:64]}"):
             findings.warnings.append(node.place.says(f"skipped, since its kind is {kind[:64]} and not CronJob"))
+
+
+def _is_cronjob(document: Document) -> bool:
+    """A mere reference to one has no spec."""
+    return isinstance(value := document.value, dict) and value.get("kind") == "CronJob" and "spec" in value
+
+
+def _add_nested(wrapper: Node, options: Options, findings: Findings, what: str) -> bool:
+    """Imports the CronJobs anywhere inside it, and names its other schedules. Returns whether it has a CronJob."""
+    has_parameters = isinstance(wrapper.value, dict) and {"objects", "parameters"} <= wrapper.value.keys()
+    found = [each for each in walk(wrapper.document, _is_cronjob) if _is_cronjob(each) or is_schedule(each)]
+    cronjobs = list(filter(_is_cronjob, found))
+    # A parameter's default is a CronJob's schedule.
+    defaults = {id(each) for each in walk(wrapper["parameters"].document)} if has_parameters and cronjobs else ()
+    for each in found:
+        with findings.or_left_out():
+            if _is_cronjob(each):
+                add_object(Node(processed(each, wrapper, options) if has_parameters else each), options, findings)
+            elif id(each) not in defaults:
+                name_schedules(each, findings, what)
+    return bool(cronjobs)
+
+
+def _refuse_template(cronjob: Node) -> None:
+    """A variable is the shell's in a command or an environment. Anywhere else, something was to fill it in."""
+    for_shell = ("command", "args", "env", "annotations", "lifecycle", "exec", "subPathExpr")
+    exempt = {id(part) for each in walk(cronjob.document) for name, part in each.parts.items() if name in for_shell}
+    plain = {id(each) for each in walk(cronjob.document, lambda each: id(each) in exempt)} - exempt
+    notes = cronjob["metadata"]["annotations"].document
+    for each in walk(cronjob.document, lambda each: each is notes or _is_command(each)):
+        text = " ".join(map(str, each.value)) if _is_command(each) else each.value
+        if isinstance(text, str) and (said := template_in(text, variables=id(each) in plain)):
+            raise Place(each.source, each.line).refusal(said)
+
+
+def _is_command(document: Document) -> bool:
+    """Its words are judged together, since one may say that the next is a format."""
+    return isinstance(document.value, list) and all(isinstance(word, str) for word in document.value)
 
 
 def _draft(cronjob: Node, options: Options) -> Draft:

@@ -13,10 +13,7 @@ from onbeat.cli.commands.import_.names import digest
 from onbeat.cli.commands.import_.variables import MAX_DEPTH, Variables
 from onbeat.cli.files.documents import BadInput, Document
 
-NO_ACCOUNT = "000000000000"
 _DEFAULT_TIMEOUT = 6
-# A function's timeout leaves out its start, for which Lambda allows this many seconds.
-_COLD_START = 10
 # Any other section may be a plugin's, with schedules of its own.
 _SETTINGS = ("service", "app", "org", "frameworkVersion", "provider", "functions", "custom", "params", "stages")
 _SCHEDULE_KEY = re.compile("schedule(Expression)?", re.IGNORECASE)
@@ -91,18 +88,17 @@ class Service:
 
     def _target(self, function: Node, event: Node, name: str, draft: Draft) -> Any:
         """Returns the input as it is written, which tells two events with one schedule apart."""
-        region, account = self._variables.region(), self._options.account or NO_ACCOUNT
+        region, account = self._variables.region(), self._options.account or aws.NO_ACCOUNT
         source = "aws.scheduler" if event["method"].text("") == "scheduler" else "aws.events"
         usual = aws.scheduled_event(source, account, region, [])
         payload = self._input(event, usual, draft)
         if self._options.target_url:
             aws.hand_over(draft, self._options.target_url, {"function": name}, payload, "the function")
         else:
-            partition = "aws-cn" if region.startswith("cn-") else "aws-us-gov" if "-gov-" in region else "aws"
-            arn = f"arn:{partition}:lambda:{region}:{account}:function:{name}{_alias(function)}"
+            arn = f"arn:{aws.partition_of(region)}:lambda:{region}:{account}:function:{name}{_alias(function)}"
             draft.task["target"] = {"lambda": arn, "input": usual if payload is None else payload}
-            if account == NO_ACCOUNT:
-                draft.warn(f"this cannot run until {NO_ACCOUNT} in its ARN is your AWS account; give --account")
+            if account == aws.NO_ACCOUNT:
+                draft.warn(f"this cannot run until {aws.NO_ACCOUNT} in its ARN is your AWS account; give --account")
         return [event.value[key] for key in ("input", "inputPath", "inputTransformer") if key in (event.value or ())]
 
     def _input(self, event: Node, usual: dict[str, Any], draft: Draft) -> Any:
@@ -121,14 +117,16 @@ class Service:
             return aws.as_input(value, given, context, draft)
         if transformer.value:
             paths = transformer["inputPathsMap"]
-            placeholders = {name: _part_of(usual, paths[name], draft) for name in paths.names()}
+            placeholders = {name: aws.part_of(usual, paths[name], draft) for name in paths.names()}
             return aws.read_input(transformer["inputTemplate"], placeholders, draft)
-        return _part_of(usual, path, draft) if path.value else None
+        return aws.part_of(usual, path, draft) if path.value else None
 
     def _policy(self, function: Node, draft: Draft) -> None:
         provider = self._root["provider"]
         shared = provider["timeout"].number() if isinstance(provider.value, dict) else None
-        draft.limit_time(timedelta(seconds=(function["timeout"].number() or shared or _DEFAULT_TIMEOUT) + _COLD_START))
+        draft.limit_time(
+            timedelta(seconds=(function["timeout"].number() or shared or _DEFAULT_TIMEOUT) + aws.COLD_START)
+        )
         retries = function["maximumRetryAttempts"].number()
         draft.task["retry"] = aws.lambda_retry(aws.LAMBDA_RETRIES if retries is None else retries)
         if age := function["maximumEventAge"].number():
@@ -188,12 +186,3 @@ def _alias(function: Node) -> str:
     if isinstance(provisioned.value, dict):
         return f":{provisioned['alias'].text('provisioned')}"
     return ":provisioned" if provisioned.number() else ""
-
-
-def _part_of(event: dict[str, Any], path: Node, draft: Draft) -> Any:
-    text = path.text()
-    if text == "$":
-        return event
-    if text.removeprefix("$.") not in event:
-        path.warn(draft, f"{text[:64]} is not a field of a scheduled event, so it gives an empty object")
-    return event.get(text.removeprefix("$."), {})
