@@ -101,10 +101,11 @@ def as_bytes(document):
     [
         (TAG_VALUE.encode(), "SPDX 2.2"),
         (gzip.compress(TAG_VALUE.replace("\n", " \r\n").encode("utf-16")), "SPDX 2.2"),
+        (TAG_VALUE.replace("\n", "\r").encode(), "SPDX 2.2"),
         (encoded(attested(TAG_VALUE)), "SPDX 2.2"),
         (encoded(SPDX3), "SPDX 3.0"),
     ],
-    ids=["tag-value", "as Windows saves it", "attested", "SPDX 3"],
+    ids=["tag-value", "as Windows saves it", "with CR", "attested", "SPDX 3"],
 )
 def test_spdx_gives_the_same_in_each_form(data, name):
     sbom = read_sbom(data)
@@ -156,6 +157,7 @@ def test_cyclonedx_vex_is_the_same_as_xml():
         </vulnerability></vulnerabilities></bom>"""
     (found,) = read_vex(xml.encode())
     assert (found.status, found.products[0].identifiers) == ("fixed", (APP,))
+    assert read_vex(encoded(cyclonedx(vulnerabilities=[written], version=2.0)))[0].revision == 2
     assert [found] == read_vex(encoded(cyclonedx(vulnerabilities=[written])))
 
 

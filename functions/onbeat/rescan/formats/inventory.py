@@ -69,7 +69,9 @@ class Inventory:
 
     def finish(self) -> Sbom:
         if self.is_empty:
-            raise Invalid("body", f"is {self._format} that lists no package, so nothing in it could be judged")
+            raise Invalid(
+                "body", f"is {self._format} that lists no package but its own subject, so nothing could be judged"
+            )
         packages, purl_of, notes = self._packages()
         notes.update(self._missing_sources(packages))
         position = {package.purl: index for index, package in enumerate(packages)}

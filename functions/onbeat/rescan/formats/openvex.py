@@ -37,7 +37,7 @@ def read_openvex(document: Object, on_note: Callable[[Note], object]) -> list[St
 def revision_of(document: Object) -> int:
     # The older form has it as text.
     version = document.get("version")
-    written = str(version or 1) if isinstance(version, str | int) else ""
+    written = str(version or 1).removesuffix(".0") if isinstance(version, str | int | float) else ""
     return int(written) if written.isdecimal() and len(written) < 16 else 1
 
 

@@ -11,7 +11,7 @@ from onbeat.rescan.formats.documents import MAX_CONTAINERS, MAX_VALUES
 from onbeat.rescan.formats.fields import MAX_TEXT_LENGTH, Object
 from onbeat.sdk import TooLarge, Unreadable
 
-_VERSION = re.compile(rb"^[ \t]*+SPDXVersion[ \t]*+:", re.MULTILINE)
+_VERSION = re.compile(rb"(?:^|\r)[ \t]*+SPDXVersion[ \t]*+:", re.MULTILINE)
 # The next line that is neither blank nor a comment.
 _LINE = re.compile(rb"(?:\s++|#[^\r\n]*+)*+(?:([A-Za-z0-9]{1,64}+)[ \t]*+:[ \t]*+(<text>)?([^\r\n]*+)|(\Z))?")
 _STARTS = {"PackageName": "packages", "FileName": "files", "SnippetSPDXID": "snippets", "LicenseID": "licenses"}
@@ -62,6 +62,7 @@ def parse_tag_value(data: bytes) -> Object:
 
 
 def _pairs(data: bytes) -> Iterator[tuple[str, str]]:
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if data.count(b"\n") > MAX_VALUES or sum(data.count(tag) for tag in (b"Name:", b"Relationship:")) > MAX_CONTAINERS:
         raise TooLarge("body", f"has more than {MAX_VALUES} lines, or {MAX_CONTAINERS} elements and relationships")
 
