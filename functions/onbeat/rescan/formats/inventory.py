@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from onbeat.rescan.formats.ecosystems import BY_DISTRO, BY_NAME, ecosystem_named, normal_release
@@ -15,6 +16,7 @@ MAX_PACKAGES = 100_000
 MAX_EDGES = 1_000_000
 # Among this many of a distribution's packages, some are built from a source of another name.
 _ALWAYS_SPLIT = 5
+_MAX_CACHED_LENGTH = 1000
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 
 
@@ -96,7 +98,9 @@ class Inventory:
         purl_of: dict[str, str] = {}
         notes: set[Note] = set()
         for ref, purl, name, version, source, source_version, layer in self._listings:
-            package = package_of(purl, Hints(name, version, source, source_version, *self._os)) if purl else None
+            # The cache's size is bounded only if its keys are.
+            fits = len(purl) + len(name) + len(version) + len(source) + len(source_version) < _MAX_CACHED_LENGTH
+            package, note = (_read_cached if fits else _read)(purl, name, version, source, source_version, self._os)
             if package is None:
                 notes.add(_unnamed(purl, name, version))
                 continue
@@ -105,7 +109,7 @@ class Inventory:
             if package.purl in found:
                 notes.add(Note("duplicate", package.purl, "is listed more than once, and counted once"))
                 package = min(package, found[package.purl], key=_fullest_first)
-            elif note := _oddity(package):
+            elif note:
                 notes.add(note)
             found[package.purl] = package
             if ref:
@@ -157,6 +161,17 @@ class Inventory:
         if not roots:
             roots = {start for start, _ in edges} - {end for _, end in edges}
         return tuple(sorted(edges)), tuple(sorted(roots))
+
+
+def _read(
+    purl: str, name: str, version: str, source: str, source_version: str, os: tuple[str, str]
+) -> tuple[Package | None, Note | None]:
+    package = package_of(purl, Hints(name, version, source, source_version, *os)) if purl else None
+    return package, package and _oddity(package)
+
+
+# Images share most of their packages.
+_read_cached = lru_cache(32_768)(_read)
 
 
 def _fullest_first(package: Package) -> tuple[bool, int, Package]:

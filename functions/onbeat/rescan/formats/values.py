@@ -5,6 +5,7 @@ goes last and has a default.
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 SEVERITIES = ("unknown", "none", "low", "medium", "high", "critical")
@@ -29,6 +30,10 @@ class Package(NamedTuple):
     @classmethod
     def from_json(cls, stored: Any) -> "Package":
         return cls(*stored)
+
+
+# Several times quicker than the constructor. Every stored package has every field.
+_package = partial(tuple.__new__, Package)
 
 
 class Note(NamedTuple):
@@ -83,7 +88,7 @@ class Sbom(NamedTuple):
             (
                 *stored[:6],
                 tuple(layers),
-                tuple([Package(*package) for package in packages]),
+                tuple(map(_package, packages)),
                 tuple(map(tuple, edges)),
                 tuple(roots),
                 tuple([Note(*note) for note in notes]),

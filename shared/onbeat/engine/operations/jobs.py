@@ -65,7 +65,7 @@ def activate(engine: Engine, tenant: str, collection: str) -> None:
     if not (waiting := [job for job in _offered(engine, tenant) if job.activated_by == collection]):
         return
     # The last is registered last.
-    if not Reader(engine.store).get(StoredTask, StoredTask.key_of(tenant, waiting[-1].kind)):
+    if not engine.store.get_many([StoredTask.key_of(tenant, waiting[-1].kind)]):
         transact(engine, lambda txn: txn.overwrite(Collection(tenant=tenant, name=collection)))
         _register(engine, tenant, waiting)
 
