@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from onbeat.cli.commands.import_.tags import parse_with_tags
 from onbeat.cli.commands.import_.drafts import Options, Place
+from onbeat.cli.commands.import_.tags import parse_with_tags
 from onbeat.cli.files.documents import BadInput, Document, Located
 from onbeat.cli.files.reading import read_text
 
