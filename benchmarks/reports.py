@@ -18,6 +18,7 @@ from statistics import median
 from urllib.parse import urlencode
 
 from onbeat.adapters.local.sqlite import SqliteStore
+from onbeat.model.rollup import RollupCursor
 from onbeat.model.run import Run
 from onbeat.model.time import format_instant
 from onbeat.ports.store import Put
@@ -92,6 +93,16 @@ def count_through_kills(server, receiver, whole, kills):
     return replayed
 
 
+def recounted(database, before):
+    """Whether the runs from before then that the replays marked are back in their ledgers and summaries."""
+    with closing(sqlite3.connect(database)) as db:
+        query = "SELECT 1 FROM items WHERE pk = 'rollup#default#recount' AND sk < ?"
+        marked = db.execute(query, [f"{before:%Y%m%dT%H%M%S}"]).fetchone()
+        (body,) = db.execute("SELECT body FROM items WHERE pk = 'rollup#default#cursor'").fetchone()
+    stale = [start for starts in RollupCursor.decode(body).stale.values() for start in starts]
+    return not marked and all(start > before - timedelta(days=1) for start in stale)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1_000_000)
@@ -116,7 +127,9 @@ def main():
                 "The last day": "/reports/sla",
                 "The Overview": "/overview",
             }
-            times = {name: timed(server, path, given.rounds) for name, path in paths.items()}
+            times = {"30 days, straight after the replays": timed(server, whole, given.rounds)}
+            eventually(lambda: time.sleep(1) or recounted(database, now), 600)
+            times |= {name: timed(server, path, given.rounds) for name, path in paths.items()}
             server.call("PUT", "/tasks/pause", {"all": True})
             time.sleep(20)
             report = server.call("GET", whole)
