@@ -154,7 +154,8 @@ def test_keys_that_have_run_leave_no_row_but_their_runs(world, tmp_path):
             world.request("PUT", f"/tasks/sync/delayed/{customer}", {"delay": "1s"})
         world.run_for("1m")
         # Fences and the count of delayed runs are each spread over a fixed number of rows.
-        fixed = ("run#", "audit#", "fence#")
+        # Roll-ups go by the tenant and the hour.
+        fixed = ("run#", "audit#", "fence#", "rollup")
         return {row for row in rows(tmp_path) if not row[0].startswith(fixed) and not row[1].startswith("delayed#")}
 
     assert others_after(["first"]) == others_after(f"c{number}" for number in range(40))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -64,7 +65,9 @@ def test_undoing_a_change_maintenance_and_why(server):
     command(server, PAGING[0])
     edit = {"trigger": {"every": "30m"}, "mutex": ["billing-db"]}
     server.call("POST", "/tasks", server.call("GET", "/tasks/billing") | edit)
-    previewed, planned, listed = (command(server, line).stdout for line in MAINTAINING)
+    # A fixed start, so that the preview and the plan are of one window however the clock ticks between them.
+    start = f"--from {datetime.now(UTC) + timedelta(hours=2):%Y-%m-%dT%H}:10:00Z"
+    previewed, planned, listed = (command(server, line.replace("--from 2h", start)).stdout for line in MAINTAINING)
     assert ("It displaces 2 runs: 1 will not run" in previewed, previewed.splitlines()[1:]) == (
         True,
         planned.splitlines()[1:],
