@@ -31,6 +31,7 @@ class TenantModel:
         self._starts_by_minute = Counter()
         # By idempotency key and number, each attempt's claimant and fence.
         self._claims = {}
+        self._claimed_ahead = set()
         self._changes = []
         # By run: its latest row of the first generation, and when the sweep could last have seen that.
         self._first_lives = {}
@@ -169,9 +170,12 @@ class TenantModel:
     def _judge_step(self, commit, old, new):
         if new.generation != old.generation:
             # An arrival that finds a join's time up records it as missed, and reopens it in the same commit.
-            timed_out = "until" in old.row.get("join", ()) and new.row["earlier"][-1]["state"] == "missed"
+            # Of two arrivals in one commit, the first may have it skipped, and the second reopen it.
+            arrivals = sum(key[0].startswith(f"event#{self._name}#") for key in commit.rows)
+            ends = ("missed", "skipped") if arrivals > 1 else ("missed",)
+            closed = "until" in old.row.get("join", ()) and new.row["earlier"][-1]["state"] in ends
             fair = (
-                (old.final or timed_out)
+                (old.final or closed)
                 and new.generation == old.generation + 1
                 and (commit.by.startswith("operator") or bool({"join", "step_of"} & new.row.keys()))
             )
@@ -229,8 +233,12 @@ class TenantModel:
             inside = time_of(window["start"]) <= started < time_of(window["end"])
             require(not (held and inside), "maintenance holds", f"{run} began within {window}")
         # A run that came due by a clock that was ahead, and whose call was refused, stays due after the correction.
-        came_due = "refusals" in run.row and self._jump.is_ahead(run.time("fire_at"))
+        came_due = "refusals" in run.row and (
+            identity in self._claimed_ahead or self._jump.is_ahead(run.time("fire_at"))
+        )
         require(run.time("fire_at") <= started or came_due, "never early", f"{run} started before it was due")
+        if self._jump.is_ahead(started):
+            self._claimed_ahead.add(identity)
         most = max(version.document["retry"]["max_attempts"] for version in versions if version.document)
         require(identity[1] <= most, "at most max_attempts", f"{run} began attempt {identity[1]} of {most}")
 
