@@ -60,6 +60,10 @@ class Console:
             before.wait_for_element_state("hidden")
         expect(self.page.get_by_label("Loading")).to_have_count(0)
 
+    def leave(self):
+        """Call it before tidying up, or the page's next refresh may ask for what has just been deleted."""
+        self.page.goto("about:blank")
+
     def press(self, name, within="main"):
         self.page.locator(within).get_by_role("button", name=name, exact=True).first.click()
 

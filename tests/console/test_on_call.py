@@ -60,6 +60,7 @@ def test_slots_that_are_skipped_behind_a_hung_run_show_as_late_with_an_alert(con
     console.sees("onbeat runs --task hung", "dialog")
     page.get_by_role("link", name="Its revisions").click()
     console.sees("Revisions of hung")
+    console.leave()
     console.call("DELETE", "/tasks/hung")
     receiver.release("/hung")
 

@@ -22,6 +22,7 @@ def test_a_run_that_waits_is_not_said_to_have_started_nor_to_wait_for_itself(con
     (holder,) = console.call("GET", "/runs?state=running")["items"]
     local = datetime.fromisoformat(holder["slot"]) + timedelta(hours=5, minutes=30)
     console.sees(f"run of {local.day} {local:%b %H:%M:%S}", ".notice a >> nth=0")
+    console.leave()
     console.call("DELETE", "/tasks/queued")
     receiver.release("/queued")
 
@@ -70,6 +71,7 @@ def test_pools_counts_every_waiter(console, receiver):
     console.open("/pools")
     console.sees("130 waiting")
     console.sees("125 more")
+    console.leave()
     console.call("DELETE", "/tasks/crowd")
     receiver.release("/crowd")
 
