@@ -31,7 +31,7 @@ test-lambda-python: .venv/.dev .tools/ministack/.installed
 		|| micromamba create -qy -p "$(CURDIR)/.tools/python$(LAMBDA_PYTHON)" --override-channels -c conda-forge python=$(LAMBDA_PYTHON) || true
 	@if python=$$($(FIND_LAMBDA_PYTHON)); then \
 		$(BIN)/uv venv --quiet --clear --python "$$python" .tools/lambda \
-		&& $(BIN)/uv pip install --quiet --python .tools/lambda -c requirements/dev.txt -e . \
+		&& $(BIN)/uv pip install --quiet --python .tools/lambda -c requirements/dev.txt -e '.[otel]' \
 			hypothesis 'moto[dynamodb,events,s3,ssm]' pytest pytest-timeout pytest-xdist \
 		&& .tools/lambda/bin/pytest -rfEs -n 2 tests/handlers $(ARGS); \
 	else \
@@ -79,6 +79,7 @@ lock: .venv/.dev
 	$(COMPILE) pyproject.toml -c requirements/dev.txt -o requirements/runtime.txt
 	$(COMPILE) pyproject.toml -c requirements/dev.txt --excludes requirements/not-in-lambda.txt -o infra/onbeat/cdk/lambda-requirements.txt
 	$(COMPILE) pyproject.toml --extra rescan -c requirements/dev.txt --excludes requirements/not-in-lambda.txt -o infra/onbeat/cdk/rescan-requirements.txt
+	$(COMPILE) pyproject.toml --extra otel -c requirements/dev.txt --excludes requirements/not-in-lambda.txt -o infra/onbeat/cdk/otel-requirements.txt
 	$(COMPILE) requirements/ministack.in -o requirements/ministack.txt
 	$(COMPILE) requirements/bench.in -o requirements/bench.txt
 

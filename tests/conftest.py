@@ -6,7 +6,7 @@ from hypothesis import settings
 
 pytest_plugins = [f"tests.support.{name}" for name in ("quick", "receiver", "stack", "stores", "world")]
 
-for name in [name for name in os.environ if name.startswith(("AWS_", "ONBEAT_"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "ONBEAT_", "OTEL_"))]:
     del os.environ[name]
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",

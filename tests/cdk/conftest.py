@@ -49,6 +49,7 @@ def full(tmp_path_factory):
         alarm_topic=aws_sns.Topic(stack, "Topic"),
         metrics_by_tenant=True,
         trace_runs=True,
+        otel={"OTEL_EXPORTER_OTLP_ENDPOINT": "https://collector.example:4318"},
         mail_from="onbeat@example.com",
         rescan=True,
         job_memory=2048,

@@ -62,7 +62,7 @@ for service in ("dynamodb", "ecs", "events", "lambda", "s3", "sqs", "ssm", "step
     aws_client(service)
 print(importlib.metadata.version("onbeat"))
 """
-    assert len(HANDLERS) == 11
+    assert len(HANDLERS) == 12
     assert run("-I", "-S", "-c", script).strip() == next(native[1].glob("*.dist-info")).stem.partition("-")[2]
 
 

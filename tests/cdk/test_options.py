@@ -27,7 +27,19 @@ def test_a_key_encrypts_the_data_and_only_what_calls_out_joins_the_vpc(full):
     assert [name for name, each in functions.items() if "VpcConfig" in each["Properties"]] == [
         full.id_of("JobRunner/Function"),
         full.id_of("Executor/Function"),
+        full.id_of("Traces/Function"),
     ]
+
+
+def test_spans_leave_from_a_function_of_their_own_which_can_only_read(full, plain):
+    def exporting(template):
+        functions = template.of_type("AWS::Lambda::Function").items()
+        return [name for name, each in functions if "OTEL_" in json.dumps(each["Properties"].get("Environment"))]
+
+    assert (exporting(full), exporting(plain)) == ([full.id_of("Traces/Function")], [])
+    assert full["Traces/Function"]["Code"] != full["Feed/Function"]["Code"]
+    actions = {action for each in full.statements("Traces") for action in listed(each["Action"])}
+    assert {action for action in actions if action.endswith("Item")} == {"dynamodb:BatchGetItem"}
 
 
 def test_the_user_pool_has_a_public_client_that_returns_to_the_apis_root(full, plain):

@@ -11,6 +11,7 @@ from onbeat.model.access import ApiKey
 from onbeat.model.alert import Alert, OpenAlert
 from onbeat.model.delay import Delay
 from onbeat.model.errors import Damaged, NewerFormat
+from onbeat.model.event import StoredEvent
 from onbeat.model.maintenance import Window
 from onbeat.model.pipeline import Backfill, Joining
 from onbeat.model.pool import Pool, Turn
@@ -19,6 +20,7 @@ from onbeat.model.request import SecretRef
 from onbeat.model.run import Attempt, Ending, Lease, Refusals, Run, Stopping, Wait, handle_through
 from onbeat.model.task import Cursor, Pause, StoredTask
 from onbeat.model.tenant import Limits, Tenant
+from onbeat.model.trace import Trace
 from onbeat.model.webhook import Webhook, Webhooks
 from tests.model.stored_fields import stored_fields
 from tests.support.world import START
@@ -30,6 +32,7 @@ RUN = Run(id="r", tenant="t", task="a", fire_at=START, attempts=(Attempt(started
 LEASE = Lease(length=timedelta(minutes=1), timeout_at=START)
 STOPPING = RUN.but(lease=LEASE.but(stopping=Stopping(ending="lost")))
 ALERT = Alert(id="i", tenant="t", kind="backlog", subject="t", message="m", fired_at=START)
+EVENT = StoredEvent(tenant="t", id="i", received_at=START, expires_at=START)
 OPEN = OpenAlert(tenant="t", kind="backlog", subject="t", alert_id="i")
 
 
@@ -70,6 +73,8 @@ ADDED = {
     **{f"Run.lease.stopping.ending={ending}": (STOPPING, 2) for ending in get_args(Ending)},
     **{f"Run.{name}": (RUN.but(**{name: "a"}), 2) for name in ("kept_result", "key_value", "step_of", "turn_key")},
     "Run.upstream": (RUN.but(upstream={"a": "r"}), 2),
+    **within("Run.trace", RUN.but(trace=Trace(id="t")), "id parent sampled"),
+    **within("StoredEvent.trace", EVENT.but(trace=Trace(id="t")), "id parent sampled"),
     "Run.works_for": (RUN.but(works_for=START), 2),
     **within("Run.join", RUN.but(join=Joining(group="g")), "group outdated timed_out until"),
     **within("Run.backfill", BACKFILL, "task start end parallel begun next_from"),
@@ -168,7 +173,7 @@ def test_so_does_one_whose_old_fields_have_a_new_meaning(record):
     assert format_of(record.encode()) == 2
 
 
-@pytest.mark.parametrize("record", [RUN, ALERT, OPEN], ids=lambda record: type(record).__name__)
+@pytest.mark.parametrize("record", [RUN, ALERT, OPEN, EVENT], ids=lambda record: type(record).__name__)
 def test_a_record_that_uses_none_stays_in_format_1(record):
     assert format_of(record.encode()) == 1
 

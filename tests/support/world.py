@@ -114,7 +114,7 @@ class FakeMetrics:
     def __init__(self):
         self.counts, self.observed, self.gauges = defaultdict(int), defaultdict(list), {}
 
-    def count(self, name, tenant, value=1):
+    def count(self, name, tenant, value=1, task=None):
         self.counts[name, tenant] += value
 
     def observe(self, name, tenant, seconds):

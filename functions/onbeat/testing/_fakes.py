@@ -29,7 +29,7 @@ class RecordedMetrics:
         # By name and tenant, every value in order.
         self.values: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
 
-    def count(self, name: str, tenant: str, value: float = 1) -> None:
+    def count(self, name: str, tenant: str, value: float = 1, task: str | None = None) -> None:
         self.values[name, tenant].append(value)
 
     def observe(self, name: str, tenant: str, seconds: float) -> None:

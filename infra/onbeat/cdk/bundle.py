@@ -15,6 +15,8 @@ from onbeat.cdk.bytecode import BundlingFailed, can_compile, require_compiler, u
 PINS = Path(__file__).with_name("lambda-requirements.txt")
 # The same, and what the rescan plugin needs.
 RESCAN_PINS = PINS.with_name("rescan-requirements.txt")
+# The same, and OpenTelemetry's SDK.
+OTEL_PINS = PINS.with_name("otel-requirements.txt")
 RESCAN_ENTRY_POINT = "onbeat.rescan:plugin"
 LEFT_OUT = ("cdk", "cli", "local")
 # botocore describes some 400 services, which is a third of the bundle. These are the ones that Onbeat calls.
@@ -33,6 +35,8 @@ class Bundle:
     native: bool = False
     # Set by the construct, for the functions that load plugins.
     _rescan: bool = False
+    # Set by the construct, for the function that exports spans.
+    _otel: bool = False
 
     def __post_init__(self) -> None:
         if self.python not in [f"3.{minor}" for minor in range(11, 30)]:
@@ -46,7 +50,7 @@ class Bundle:
         """Changes whenever what `build` writes would."""
         digest = hashlib.sha256(f"{self} {metadata.version('onbeat')}".encode())
         builders = [(name, PINS.with_name(name)) for name in ("bundle.py", "bytecode.py")]
-        files = [("pins", PINS), ("rescan", RESCAN_PINS), *builders, *_own_files()]
+        files = [("pins", PINS), ("rescan", RESCAN_PINS), ("otel", OTEL_PINS), *builders, *_own_files()]
         for package in map(Path, self.packages):
             files += [(package.name, package)] if package.is_file() else _files_in(package)
         for name, file in files:
@@ -83,7 +87,8 @@ class Bundle:
             libc = "2_17" if self.python == "3.11" else "2_28"
             options += ["--python-platform", f"{_CPUS[self.architecture]}-manylinux_{libc}"]
         # The pins are a closed set, so only further packages need resolving.
-        wanted = ["-r", str(RESCAN_PINS if self._rescan else PINS), *(self.packages or ["--no-deps"])]
+        pins = OTEL_PINS if self._otel else RESCAN_PINS if self._rescan else PINS
+        wanted = ["-r", str(pins), *(self.packages or ["--no-deps"])]
         options += ["--only-binary", ":all:", "--link-mode", "copy", "--target", str(folder)]
         installed = uv("pip", "install", "--quiet", *options, *wanted)
         excludes.unlink()

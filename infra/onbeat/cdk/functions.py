@@ -1,6 +1,7 @@
 """Makes Lambda functions, each with a role and a log group of its own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +81,13 @@ class Functions:
         traced: bool = True,
         with_plugins: bool = False,
         vpc: ec2.IVpc | None = None,
+        otel: Mapping[str, str] | None = None,
         **options: Any,
     ) -> lambda_.Function:
-        """`module` is in `onbeat.handlers`. The role starts with its own logs and traces, and nothing else."""
+        """`module` is in `onbeat.handlers`. The role starts with its own logs and traces, and nothing else.
+
+        `otel` are OpenTelemetry's variables, for a function that needs its SDK.
+        """
         scope = Construct(self._scope, name)
         group = logs.LogGroup(scope, "Logs", retention=self._log_retention, removal_policy=cdk.RemovalPolicy.DESTROY)
         role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
@@ -97,13 +102,13 @@ class Functions:
             scope,
             "Function",
             description=f"Onbeat: {description}",
-            code=plugin_code or self._code,
+            code=_code_of(replace(self._bundle, _otel=True)) if otel else plugin_code or self._code,
             handler=f"onbeat.handlers.{module}.handler",
             runtime=lambda_.Runtime(f"python{self._bundle.python}", lambda_.RuntimeFamily.PYTHON),
             architecture=lambda_.Architecture.ARM_64 if arm else lambda_.Architecture.X86_64,
             timeout=cdk.Duration.seconds(seconds),
             memory_size=megabytes,
-            environment=self.environment | ({"ONBEAT_PLUGINS": "true"} if plugin_code else {}),
+            environment=self.environment | ({"ONBEAT_PLUGINS": "true"} if plugin_code else {}) | dict(otel or {}),
             reserved_concurrent_executions=self.reserved.get(name),
             role=role,
             log_group=group,

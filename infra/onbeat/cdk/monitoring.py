@@ -45,8 +45,8 @@ _ALERTS = {
     "FailedRuns": _Rule("task.dead_letters", ABOVE, 0, "The dead-letter list holds failed runs", "dead_letters"),
     "StoppedParts": _Rule(STOPPED_PARTS, ABOVE, 0, "A part of the scheduler has stopped", "scheduler_health"),
 }
-# Their callers hear of a throttle at once, and no run waits for them.
-_CALLED_BY_PEOPLE = ("Api", "Provision", "PlatformKey")
+# No run waits for these.
+_NOT_FOR_RUNS = ("Api", "Provision", "PlatformKey", "Traces")
 _ASYNCHRONOUS = ("Preflight", "Executor", "JobRunner", "Sweep", "Reconcile")
 
 
@@ -98,7 +98,7 @@ class Monitoring(Construct):
         )
 
     def _capacity(self, name: str, function: lambda_.Function) -> None:
-        if name not in _CALLED_BY_PEOPLE:
+        if name not in _NOT_FOR_RUNS:
             meaning = f"Lambda throttled {name}, so runs may start late. {_RUNBOOK}"
             self._alarm(f"{name}Throttles", function.metric_throttles(period=MINUTE), ABOVE, 0, meaning, 1)
         if name in _ASYNCHRONOUS:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt
 
+from onbeat.adapters import otel
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid
 from onbeat.model.mail import Address
@@ -34,6 +35,16 @@ def _fits(classes: dict[str, Sla]) -> dict[str, Sla]:
     if (size := len(sla_classes_json(classes))) > MAX_SLA_CLASSES_BYTES:
         raise ValueError(f"is {size} bytes as JSON; the limit is {MAX_SLA_CLASSES_BYTES}")
     return classes
+
+
+def _usable_variables(variables: dict[str, str]) -> dict[str, str]:
+    if others := [name for name in variables if not name.startswith("OTEL_")]:
+        raise ValueError(f"takes only OpenTelemetry's variables, which start with OTEL_, not {others[0]!r}")
+    if not any(map(variables.get, otel.ENDPOINTS)):
+        raise ValueError("needs OTEL_EXPORTER_OTLP_ENDPOINT")
+    if {variables.get(name, otel.PROTOCOL) for name in otel.PROTOCOLS} != {otel.PROTOCOL}:
+        raise ValueError(f"can send only the protocol {otel.PROTOCOL}")
+    return variables
 
 
 def sla_classes_json(classes: dict[str, Sla]) -> str:
@@ -105,6 +116,7 @@ class Options(Document):
     dashboard: StrictBool = True
     # X-Ray takes a function's first request of each second, so it would trace every lone run, at $5 a million.
     trace_runs: StrictBool = False
+    otel: Annotated[dict[str, str], AfterValidator(_usable_variables)] | None = None
     mail_from: Address | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     plugins: tuple[Annotated[str, Field(pattern=r"^[^-]")], ...] = ()

@@ -29,6 +29,7 @@ from onbeat.cdk.services import Services, every
 from onbeat.cdk.storage import Storage
 from onbeat.cdk.targets import TargetGrants, kind_of
 from onbeat.cdk.tasks import as_text, plain, task_document
+from onbeat.cdk.traces import add_traces
 from onbeat.cdk.workflows import reconciliation_machine, retry_machines
 from onbeat.handlers.provision import SETUP, TASK, THROTTLE
 from onbeat.handlers.reconcile import STEPS
@@ -78,6 +79,7 @@ class Scheduler(Construct):
         alarm_topic: sns.ITopic | None = None,
         dashboard: bool = True,
         trace_runs: bool = False,
+        otel: Mapping[str, str] | None = None,
         metrics: Literal["cloudwatch", "datadog"] = "cloudwatch",
         metrics_by_tenant: bool = False,
         log_level: Literal["debug", "info", "warning", "error"] = "info",
@@ -119,6 +121,8 @@ class Scheduler(Construct):
         reconciliation = reconciliation_machine(self, self.service, services.reconcile, list(STEPS), log_retention)
         services.grant(storage, messaging, [retries, quick_retries])
         services.connect(storage, messaging)
+        if options.otel:
+            add_traces(functions, storage, options.otel, vpc, vpc_subnets)
         services.fence_in(self, messaging, [retries, quick_retries, reconciliation])
         services.allow_parts(self)
         if options.mail_from:

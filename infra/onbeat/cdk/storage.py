@@ -122,6 +122,11 @@ class Storage(Construct):
         if self._key:
             self._key.grant(function, "kms:Decrypt", "kms:Encrypt", "kms:GenerateDataKey")
 
+    def grant_reading(self, function: iam.IGrantable) -> None:
+        allow(function, ["dynamodb:BatchGetItem"], [self.table.table_arn])
+        if self._key:
+            self._key.grant(function, "kms:Decrypt")
+
     def grant_blobs(self, function: iam.IGrantable, *more: str) -> None:
         allow(function, ["s3:ListBucket"], [self.bucket.bucket_arn])
         actions = [f"s3:{action}" for action in ("GetObject", "PutObject", *more)]

@@ -64,7 +64,7 @@ def main(listener: int, control: Connection, *lines: Connection) -> None:
         health=scheduler,
         catalog=plugins.catalog,
     )
-    routes = [*their_routes, metrics_route(scheduler.scrape), *uploads.routes]
+    routes = [*their_routes, metrics_route(scheduler.scrape, scheduler.task_counts), *uploads.routes]
     oidc = options.config.oidc
     api = Api(engine, OidcVerifier(oidc) if oidc else None, [*routes, *(demo.routes if options.demo else ())])
     GuardedProtocol.limit = max(raise_open_files() - SPARE_FILES, 16)

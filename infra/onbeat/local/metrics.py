@@ -2,17 +2,32 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.metrics_core import Metric
+from pydantic import Field
 
 from onbeat.api.http.routing import Content, Request, Route
+from onbeat.api.routes.tasks import Label, labels_in
+from onbeat.engine.core.task_queries import TaskFilter
 from onbeat.engine.monitoring.monitor import GAUGES
-from onbeat.engine.runs.metrics import COUNTERS, TRIGGER_LATENCY
+from onbeat.engine.runs.metrics import COUNTERS, JOB_ALREADY_RUNNING, JOB_DURATION, TRIGGER_LATENCY
+from onbeat.engine.tenants.tenants import every_tenant
+from onbeat.local.task_metrics import Counts, TaskCounters, task_series
+from onbeat.model.document import Document
+from onbeat.model.errors import Invalid
 from onbeat.model.names import DEFAULT_TENANT
 
 BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
+# The names that do not end in their base unit, as Prometheus asks. Each is also served under one that does.
+IN_BASE_UNITS = {
+    TRIGGER_LATENCY: "task.scheduler.trigger_latency_seconds",
+    JOB_DURATION: "job.duration_seconds",
+    JOB_ALREADY_RUNNING: "job.already_running",
+    "task.backlog.age": "task.backlog.age_seconds",
+    **{name: name.removesuffix("rate") + "ratio" for name in GAUGES if name.endswith("_rate")},
+}
 
 
 class PrometheusMetrics:
@@ -23,20 +38,25 @@ class PrometheusMetrics:
         self._lock = threading.Lock()
         self._families: dict[str, Any] = {}
         self._tenants: set[str] = set()
+        self.by_task = TaskCounters()
         self._introduce(DEFAULT_TENANT)
 
-    def count(self, name: str, tenant: str, value: int = 1) -> None:
+    def count(self, name: str, tenant: str, value: int = 1, task: str | None = None) -> None:
         self._introduce(tenant)
-        self._family(Counter, name).labels(tenant).inc(value)
+        for each in _names(name):
+            self._family(Counter, each).labels(tenant).inc(value)
+        if task:
+            self.by_task.add(name, tenant, task, value)
 
     def observe(self, name: str, tenant: str, seconds: float) -> None:
-        unit = 1000 if name.endswith("Ms") else 1
-        self._family(Histogram, name, buckets=[bound * unit for bound in BUCKETS]).labels(tenant).observe(
-            seconds * unit
-        )
+        for each in _names(name):
+            unit = 1000 if each.endswith("Ms") else 1
+            family = self._family(Histogram, each, buckets=[bound * unit for bound in BUCKETS])
+            family.labels(tenant).observe(seconds * unit)
 
     def gauge(self, name: str, tenant: str, value: float) -> None:
-        self._family(Gauge, name).labels(tenant).set(value)
+        for each in _names(name):
+            self._family(Gauge, each).labels(tenant).set(value)
 
     def scrape(self, tenant: str, everyone: bool) -> str:
         """Returns the tenant's series as text, or every tenant's."""
@@ -44,16 +64,17 @@ class PrometheusMetrics:
         return generate_latest(self._registry if everyone else _OneTenant(self._registry, tenant)).decode()
 
     def route(self) -> Route:
-        return metrics_route(self.scrape)
+        return metrics_route(self.scrape, self.by_task.read)
 
     def _introduce(self, tenant: str) -> None:
         """Starts the tenant's series at zero, since a query of one that is absent gives nothing at all."""
         if tenant not in self._tenants:
             for name in COUNTERS:
                 self._family(Counter, name).labels(tenant)
-            for name in GAUGES:
+            for name in _names(*GAUGES):
                 self._family(Gauge, name).labels(tenant)
-            self._family(Histogram, TRIGGER_LATENCY, buckets=BUCKETS).labels(tenant)
+            for name in _names(TRIGGER_LATENCY):
+                self._family(Histogram, name, buckets=BUCKETS).labels(tenant)
             self._tenants.add(tenant)
 
     def _family(self, kind: type, name: str, **options: Any) -> Any:
@@ -65,10 +86,25 @@ class PrometheusMetrics:
             return self._families[name]
 
 
-def metrics_route(scrape: Callable[[str, bool], str]) -> Route:
-    def get_metrics(request: Request) -> Content:
+def _names(*names: str) -> list[str]:
+    return [*names, *(IN_BASE_UNITS[name] for name in names if name in IN_BASE_UNITS)]
+
+
+class MetricsQuery(Document):
+    by: Literal["task"] | None = Field(None, description="The series for each task, in place of the tenant's")
+    label: tuple[Label, ...] = Field((), description="With by: only tasks with all these labels")
+
+
+def metrics_route(scrape: Callable[[str, bool], str], counts_of: Callable[[str], Counts]) -> Route:
+    def get_metrics(request: Request, query: MetricsQuery) -> Content:
         """Metrics for Prometheus: your tenant's, or with the role platform, every tenant's."""
-        return Content(scrape(request.tenant, request.actor.may("platform")), CONTENT_TYPE_LATEST)
+        engine, everyone = request.engine, request.actor.may("platform")
+        if query.label and not query.by:
+            raise Invalid("label", "needs by=task")
+        if not query.by:
+            return Content(scrape(request.tenant, everyone), CONTENT_TYPE_LATEST)
+        tenants = [tenant.name for tenant in every_tenant(engine)] if everyone else [request.tenant]
+        return Content(task_series(engine, tenants, TaskFilter(labels_in(query.label)), counts_of), CONTENT_TYPE_LATEST)
 
     return Route("GET", "/metrics", "viewer", get_metrics)
 

@@ -98,7 +98,7 @@ class RemoteScheduler:
     def arm_retry(self, wake: Wake, name: str) -> None:
         self.arm([wake])
 
-    def count(self, name: str, tenant: str, value: int = 1) -> None:
+    def count(self, name: str, tenant: str, value: int = 1, task: str | None = None) -> None:
         self._measure("count", name, tenant, value)
 
     def observe(self, name: str, tenant: str, seconds: float) -> None:
@@ -109,6 +109,9 @@ class RemoteScheduler:
 
     def scrape(self, tenant: str, everyone: bool) -> str:
         return str(self._link.call("scrape", tenant, everyone, seconds=PROBE_SECONDS))
+
+    def task_counts(self, tenant: str) -> dict[tuple[str, str], int]:
+        return dict(self._link.call("task_counts", tenant, seconds=PROBE_SECONDS))
 
     def note(self, part: str, error: Exception | None) -> None:
         """No pass runs in this process."""

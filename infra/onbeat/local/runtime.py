@@ -23,6 +23,7 @@ from onbeat.adapters.local.sqlite_writes import Submission
 from onbeat.adapters.log_writer import LogWriter
 from onbeat.adapters.mail import Mailer
 from onbeat.adapters.open_files import raise_open_files
+from onbeat.adapters.otel import traces_from_environment
 from onbeat.adapters.targets import RoutedTargets
 from onbeat.engine.background import data_loss, sweep
 from onbeat.engine.background.change_feed import consume
@@ -96,6 +97,7 @@ class Runtime:
         # Prometheus sees no increase in a counter that first appears at 1.
         self._metrics.count(CLOCK_JUMPS, DEFAULT_TENANT, 0)
         self._health = LocalHealth(self._disk.troubles, self._own_troubles)
+        self._traces = traces_from_environment()
         self.engine = Engine(
             settings=settings_of(options, url),
             clock=SystemClock(),
@@ -108,6 +110,7 @@ class Runtime:
             metrics=self._metrics,
             health=self._health,
             catalog=plugins.catalog,
+            traces=self._traces,
         )
         self._processes = JobProcesses(plugins.catalog, partial(host_for, self.engine))
         self._targets.add("job", self._processes)
@@ -159,6 +162,7 @@ class Runtime:
             "observe": metrics.observe,
             "gauge": metrics.gauge,
             "scrape": metrics.scrape,
+            "task_counts": metrics.by_task.read,
             "troubles": self._health.troubles,
             "log": self._logs.add,
         }
@@ -207,6 +211,8 @@ class Runtime:
         ended = self._threads.join()
         self._processes.close()
         self._targets.close()
+        if self._traces:
+            self._traces.close()
         # A stalled thread may hold the store's lock. The file is as safe as after a crash.
         if ended:
             self._store.close()

@@ -1,13 +1,14 @@
 """Who is acting, with which key, and the record of what they did."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, get_args
 
 from pydantic import Field, JsonValue
 
 from onbeat.model.record import ALONE, Key, Record
+from onbeat.model.trace import Trace
 
 Role = Literal["viewer", "operator", "admin", "platform"]
 # Each role may do all that the ones before it may.
@@ -30,6 +31,8 @@ class Actor:
     queues: tuple[str, ...] = ()
     # A key's description, or the name or email in a token.
     name: str | None = None
+    # From the request's `traceparent`. The runs that the request starts continue it.
+    trace: Trace | None = field(default=None, compare=False)
 
     @property
     def shown(self) -> str:

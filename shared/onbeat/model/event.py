@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, JsonValue
 
 from onbeat.model.document import Document
 from onbeat.model.record import ALONE, Key, Record, digest
+from onbeat.model.trace import Trace
 
 OWN_SOURCE = "onbeat"
 MAX_EVENT_BYTES = 262_144
@@ -55,7 +56,13 @@ class StoredEvent(Record):
     event: Event | None = None
     # The tasks whose runs led to it, oldest first.
     chain: tuple[str, ...] = ()
+    # For an event that a run published. Since format 2.
+    trace: Trace | None = None
     expires_at: datetime
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.trace else 1
 
     @staticmethod
     def id_of(event: Event) -> str:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from onbeat.model.document import Document
 from onbeat.model.record import Due, Key, Record, stamp
+from onbeat.model.trace import Trace
 
 # A pipeline's backfill is a run of this name, which no task has.
 BACKFILL_TASK = "_backfill"
@@ -40,9 +41,10 @@ class JoinState(Record):
     group: str
     # By parent: its success, or until it has one, its latest other end.
     parents: dict[str, ParentRun] = Field(default_factory=dict)
-    # The longest chain of tasks that led to any of them, and the event of the latest success.
+    # The longest chain of tasks that led to any of them, and the event and the trace of the latest success.
     chain: tuple[str, ...] = ()
     event: str | None = None
+    trace: Trace | None = None
     run_id: str | None = None
     # Set when the whole pipeline is triggered again. Ends before then do not count.
     since: datetime | None = None

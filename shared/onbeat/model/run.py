@@ -1,6 +1,5 @@
 """A run: one slot, event or request, and every attempt at it. docs/runs.md draws the states."""
 
-import hashlib
 import re
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -16,6 +15,7 @@ from onbeat.model.pipeline import Backfill, Joining
 from onbeat.model.pool import PoolName, pool_name, split_pool_name
 from onbeat.model.record import ALONE, Due, Key, Record, digest, stamp
 from onbeat.model.task import INTERNAL_PREFIX, WEBHOOK_PREFIX
+from onbeat.model.trace import Trace, span_id_of, trace_id_of
 
 State = Literal[
     "scheduled",  # Pre-flight makes it. A claim moves it on, or an edit removes it.
@@ -215,9 +215,9 @@ class Generation(Document):
 
 _SINCE_FORMAT_2 = itemgetter(
     *("dropped_for", "refusals", "works_for", "key_value", "turn_key", "upstream", "join", "step_of", "backfill"),
-    *("kept_result", "delay", "unstarted"),
+    *("kept_result", "delay", "unstarted", "trace"),
 )
-_NOTHING_NEW = (None,) * 12
+_NOTHING_NEW = (None,) * 13
 
 
 class Run(Record):
@@ -265,6 +265,8 @@ class Run(Record):
     delay: Delay | None = None
     # Set while an `Unstarted` row leads to it.
     unstarted: Literal[True] | None = None
+    # The trace that it continues. Without one, it begins its own.
+    trace: Trace | None = None
     # The result of its latest success, for its followers, while it is run again.
     kept_result: JsonValue = None
     # Whether the loop guard skipped it. Its events start no task, or the guard would itself loop.
@@ -403,7 +405,11 @@ class Run(Record):
 
     @property
     def trace_id(self) -> str:
-        return hashlib.sha256(f"trace\0{self.id}".encode()).hexdigest()[:32]
+        return self.trace.id if self.trace else trace_id_of(self.id)
+
+    def span(self, part: int | str = "run") -> Trace:
+        """Returns the place in the trace of what this run causes, or with a number, of what that attempt causes."""
+        return (self.trace or Trace(id=self.trace_id)).under(span_id_of(self.idempotency_key, part))
 
     def running(self, generation: int, attempt: int) -> bool:
         """Whether that attempt is running. A refused call's number is used again, so a worker also compares fences."""

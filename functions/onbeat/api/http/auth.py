@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from pydantic import BaseModel, Field
@@ -17,6 +18,7 @@ from onbeat.model.access import Actor, KeyRole
 from onbeat.model.errors import Forbidden, Invalid, NotFound, Unauthenticated
 from onbeat.model.names import TENANT_PATTERN
 from onbeat.model.tenant import Tenant
+from onbeat.model.trace import parse_traceparent
 
 TENANT_HEADER = "Onbeat-Tenant"
 
@@ -74,6 +76,8 @@ class Doorkeeper:
             raise Forbidden(f"Only the role platform may name another tenant in the header {TENANT_HEADER}")
         if not actor.may(role):
             raise Forbidden(f"This request needs the role {role}, but the credential has the role {actor.role}")
+        if trace := parse_traceparent(request.header("traceparent")):
+            actor = replace(actor, trace=trace)
         return visit(self._engine, actor, named) if named else actor
 
     def _identify(self, reader: Reader, token: str) -> Sequence[Actor]:

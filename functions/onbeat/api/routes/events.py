@@ -47,7 +47,8 @@ def publish_event(request: Request, body: Publishing) -> Published:
         resources=body.resources,
         detail=body.detail,
     )
-    runs = receive_one(request.engine, Arrival(request.tenant, event, actor=request.actor, undated=body.time is None))
+    arrival = Arrival(request.tenant, event, actor=request.actor, undated=body.time is None, trace=request.actor.trace)
+    runs = receive_one(request.engine, arrival)
     return Published(id=identity, runs=runs)
 
 

@@ -35,7 +35,7 @@ class LogMetrics:
         self._lock = threading.Lock()
         self._tenants: dict[str, dict[_Series, list[float]]] = defaultdict(dict)
 
-    def count(self, name: str, tenant: str, value: int = 1) -> None:
+    def count(self, name: str, tenant: str, value: int = 1, task: str | None = None) -> None:
         with self._lock:
             self._tenants[tenant].setdefault(_Series(name, "Count"), [0])[0] += value
 

@@ -18,6 +18,7 @@ from onbeat.engine.events.intake import Arrival, receive
 from onbeat.engine.execution.stopping import stop_work
 from onbeat.engine.monitoring.on_run_change import note_changes
 from onbeat.engine.monitoring.rollups.marks import mark_changes
+from onbeat.engine.monitoring.spans import spans_of
 from onbeat.engine.pipelines import backfills
 from onbeat.engine.runs import fan_out, joins, lifecycle, pools
 from onbeat.engine.runs.metrics import measure
@@ -106,7 +107,7 @@ class _Batch:
                 stored = StoredEvent.decode(change.body)
                 event = open_event(self.engine, stored)
                 self.for_bus += [event] if BROADCAST in change.topics else []
-                self.arrivals.append(Arrival(stored.tenant, event, stored.chain, for_webhooks=True))
+                self.arrivals.append(Arrival(stored.tenant, event, stored.chain, for_webhooks=True, trace=stored.trace))
             case "kept":
                 kept = KeptChange.decode(change.body)
                 kept_changes.try_again(self.engine, kept, lambda old: not publish(self.engine, [old], self.interrupt))
@@ -131,6 +132,8 @@ class _Batch:
             self.engine.bus.publish(self.for_bus)
         for run, topics in self.runs:
             measure(self.engine.metrics, run, topics)
+        if self.engine.traces:
+            self.engine.traces.export(spans_of(self.engine.store, self.runs))
 
     def _advance(self, parent: Key, advance: Callable[[Engine, Key], object]) -> None:
         try:
@@ -167,7 +170,7 @@ class _Batch:
     def _announce(self, tenant: str, events: list[Event], run: Run | None = None) -> None:
         chain, for_tasks = ((*run.chain, run.task), not run.looped) if run else ((), True)
         self.for_bus += events
-        self.arrivals += [Arrival(tenant, event, chain, for_tasks, for_webhooks=True) for event in events]
+        self.arrivals += [Arrival(tenant, event, chain, for_tasks, for_webhooks=True, cause=run) for event in events]
 
     def _add_run(self, run: Run, topics: tuple[str, ...]) -> None:
         self.runs.append((run, topics))

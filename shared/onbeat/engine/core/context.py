@@ -16,6 +16,7 @@ from onbeat.ports.secrets import Secrets
 from onbeat.ports.store import Store
 from onbeat.ports.targets import Targets
 from onbeat.ports.timers import Timers
+from onbeat.ports.traces import Traces
 
 
 @dataclass(frozen=True)
@@ -101,3 +102,5 @@ class Engine:
     catalog: Catalog = field(default_factory=dict)
     health: Health = field(default_factory=_Unwatched)
     parts: Parts = field(default_factory=_Whole)
+    # Set in a process whose change feed exports spans.
+    traces: Traces | None = None

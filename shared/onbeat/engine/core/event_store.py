@@ -7,6 +7,7 @@ from onbeat.engine.core.reader import Reader
 from onbeat.engine.core.transaction import Transaction
 from onbeat.model.errors import NotFound
 from onbeat.model.event import Event, StoredEvent
+from onbeat.model.trace import Trace
 from onbeat.ports.blobs import input_lifetime, tenant_prefixes
 
 # The change feed's topics for an event that Onbeat stored on a run's behalf: for the tenant's tasks, and for the bus.
@@ -22,7 +23,9 @@ def event_blobs(tenant: str) -> str:
     return tenant_prefixes(tenant)[1] + "events/"
 
 
-def stash_event(engine: Engine, tenant: str, event: Event, chain: tuple[str, ...]) -> StoredEvent:
+def stash_event(
+    engine: Engine, tenant: str, event: Event, chain: tuple[str, ...], trace: Trace | None = None
+) -> StoredEvent:
     """Returns the event's record, for the caller to put. A large event is first written to a blob."""
     now, identity, body = engine.clock.now(), StoredEvent.id_of(event), event.model_dump_json().encode()
     inline = len(body) <= MAX_INLINE_BYTES
@@ -31,7 +34,13 @@ def stash_event(engine: Engine, tenant: str, event: Event, chain: tuple[str, ...
         engine.blobs.put(event_blobs(tenant) + identity, body)
     expires_at = now + input_lifetime(engine.settings.retention)
     return StoredEvent(
-        tenant=tenant, id=identity, received_at=now, event=event if inline else None, chain=chain, expires_at=expires_at
+        tenant=tenant,
+        id=identity,
+        received_at=now,
+        event=event if inline else None,
+        chain=chain,
+        trace=trace,
+        expires_at=expires_at,
     )
 
 

@@ -11,6 +11,7 @@ from onbeat.model.pipeline import ParentRun
 from onbeat.model.run import RUN_ID, Run, instant_in
 from onbeat.model.task import StoredTask
 from onbeat.model.time import EPOCH, parse_instant
+from onbeat.model.trace import Trace
 
 
 def informed(run: Run, event: Event, step_of: str | None) -> Run:
@@ -25,7 +26,9 @@ def informed(run: Run, event: Event, step_of: str | None) -> Run:
     return run.but(upstream=upstream, key_value=key, step_of=step_of or backfill)
 
 
-def join(txn: Transaction, stored: StoredTask, event: Event, kept: StoredEvent, step_of: str | None) -> str | None:
+def join(
+    txn: Transaction, stored: StoredTask, event: Event, kept: StoredEvent, step_of: str | None, trace: Trace | None
+) -> str | None:
     """Tells a join of a parent's end, and returns the id of the join's run if it has one."""
     task, detail = stored.spec, event.detail
     if not _is_of_a_run(event) or detail["task"] not in task.parents:
@@ -44,7 +47,7 @@ def join(txn: Transaction, stored: StoredTask, event: Event, kept: StoredEvent, 
     )
     key, backfill = (cast(str | None, detail.get(name)) for name in ("key", "backfill"))
     on_schedule = detail.get("slot") is not None
-    end = joins.ParentEnd(str(detail["task"]), ended, key, on_schedule, step_of or backfill, kept.id, kept.chain)
+    end = joins.ParentEnd(str(detail["task"]), ended, key, on_schedule, step_of or backfill, kept.id, kept.chain, trace)
     joined = joins.arrive(txn, stored, end)
     if by_key:
         place = {"tenant": kept.tenant, "event": kept.id, "task": stored.name}

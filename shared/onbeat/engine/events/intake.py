@@ -27,6 +27,7 @@ from onbeat.model.pool import Turn
 from onbeat.model.record import Key, digest
 from onbeat.model.run import Run, run_id
 from onbeat.model.task import INTERNAL_PREFIX, StoredTask
+from onbeat.model.trace import Trace, parse_traceparent, trace_id_of
 from onbeat.model.trigger import Debounce
 from onbeat.ports.timers import Wake
 from onbeat.rules.clock import SET_BACK
@@ -52,6 +53,9 @@ class Arrival(NamedTuple):
     # For a pipeline's backfill: the only tasks that receive it, and the backfill that their runs are steps of.
     only: frozenset[str] | None = None
     step_of: str | None = None
+    # The trace that its runs continue, or the run that it tells of, whose trace they continue.
+    trace: Trace | None = None
+    cause: Run | None = None
 
 
 class _Match(NamedTuple):
@@ -64,6 +68,7 @@ class _Match(NamedTuple):
     # For the first match of an audited event: who published it, and how many tasks it matches.
     audited: tuple[Actor, int] | None
     step_of: str | None
+    trace: Trace | None
     # The runs that later events of the same batch have started, which this one must not cancel.
     spared: frozenset[str] = frozenset()
 
@@ -112,9 +117,10 @@ def receive(engine: Engine, arrivals: Sequence[Arrival]) -> list[list[str]]:
         if event != arrivals[index].event:
             tasks = _listeners(engine, reader, arrivals[index]._replace(event=event))
         audited = (actor, len(tasks)) if actor else None
-        step_of = arrivals[index].step_of
+        step_of, trace = arrivals[index].step_of, _trace_of(arrivals[index], stored, tasks)
         matches += [
-            _Match(index, event, stored, task, new, None if n else audited, step_of) for n, task in enumerate(tasks)
+            _Match(index, event, stored, task, new, None if n else audited, step_of, trace)
+            for n, task in enumerate(tasks)
         ]
     results = transact_each(engine, matches, _deliver, prefetch=_prefetch)
     if any(isinstance(result, _Overtaken) for result in results):
@@ -131,6 +137,16 @@ def receive(engine: Engine, arrivals: Sequence[Arrival]) -> list[list[str]]:
         elif result:
             run_ids[match.arrival].append(result)
     return run_ids
+
+
+def _trace_of(arrival: Arrival, stored: StoredEvent, tasks: list[str]) -> Trace | None:
+    """The bus has no headers, so an event may have a traceparent in its detail. Its runs always share a trace."""
+    if arrival.cause:
+        return arrival.cause.span()
+    if trace := arrival.trace or parse_traceparent(arrival.event.detail.get("traceparent")):
+        return trace
+    several = sum(not task.startswith(INTERNAL_PREFIX) for task in tasks) > 1
+    return Trace(id=trace_id_of(f"{stored.tenant} {stored.id}")) if several else None
 
 
 def _listeners(engine: Engine, reader: Reader, arrival: Arrival) -> list[str]:
@@ -206,6 +222,7 @@ def _start(txn: Transaction, match: _Match) -> str | _MoreToCancel | None:
         fire_at=txn.now,
         event=event.id,
         chain=event.chain,
+        trace=None if match.task.startswith(INTERNAL_PREFIX) else match.trace,
     )
     run = following.informed(run, match.event, match.step_of)
     if match.task in event.chain or (len(event.chain) >= MAX_CHAIN and not run.internal):
@@ -214,7 +231,7 @@ def _start(txn: Transaction, match: _Match) -> str | _MoreToCancel | None:
         txn.afterwards(lambda: log("event.looped", logging.WARNING, tenant=run.tenant, task=run.task, run_id=run.id))
         return lifecycle.close(txn, run.but(looped=True), "skipped", reason, new=True).id
     if _joins(stored):
-        return following.join(txn, stored, match.event, event, match.step_of)
+        return following.join(txn, stored, match.event, event, match.step_of, match.trace)
     if _debounces(stored) and (absorbed := txn.get(Absorbed, Absorbed.key_of(event.tenant, event.id, match.task))):
         return absorbed.run_id
     delay = deferring.trigger.delay if deferring and deferring.trigger and not run.step_of else None
@@ -270,7 +287,7 @@ def _debounce(txn: Transaction, match: _Match, fresh: Run, stored: StoredTask, d
             run = unstarted.remove(txn, run) if run.unstarted and run.turn_key != fresh.turn_key else run
             taken = {
                 name: getattr(fresh, name)
-                for name in ("event", "chain", "upstream", "key_value", "turn_key", "step_of")
+                for name in ("event", "chain", "upstream", "key_value", "turn_key", "step_of", "trace")
             }
             run = run.but(**taken) if run.internal else lifecycle.working_for(run.but(**taken), fresh.as_of)
     else:

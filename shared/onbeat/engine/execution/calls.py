@@ -1,6 +1,5 @@
 """Turns a claim into a call, and a call's outcome into something safe to store."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -99,7 +98,6 @@ def call_of(
         oauth = (
             _oauth_client(run.tenant, target.auth.oauth2, values, globs) if target.auth and target.auth.oauth2 else None
         )
-    span = hashlib.sha256(f"{run.idempotency_key}\0{run.attempt}".encode()).hexdigest()[:16]
     return Call(
         tenant=run.tenant,
         task=run.task,
@@ -108,7 +106,7 @@ def call_of(
         target=target,
         payload=payload,
         idempotency_key=run.idempotency_key,
-        traceparent=f"00-{run.trace_id}-{span}-01",
+        traceparent=run.span(run.attempt).traceparent,
         timeout=call_timeout(task),
         headers=headers,
         signing_keys=keys,
@@ -150,7 +148,7 @@ def emission(engine: Engine, run: Run, call: Call) -> StoredEvent | None:
     entry, detail = call.target.event, EventTarget.detail(call.payload, run.tenant)
     now = engine.clock.now()
     event = Event(id=run.idempotency_key, source=entry.source, detail_type=entry.detail_type, time=now, detail=detail)
-    return stash_event(engine, run.tenant, event, (*run.chain, run.task))
+    return stash_event(engine, run.tenant, event, (*run.chain, run.task), run.span(run.attempt))
 
 
 def secret_values(engine: Engine, run: Run, task: Task) -> list[str]:

@@ -41,7 +41,7 @@ MAX_PER_KEY = 100
 # How many of a task's latest runs are read, to tell a run that has started from one that never was.
 RECENT_RUNS = 200
 
-_KEPT_WHEN_MOVED = ("triggered_by", "event", "chain", "upstream")
+_KEPT_WHEN_MOVED = ("triggered_by", "event", "chain", "upstream", "trace")
 _BLANK = Run(id="", tenant="", task="", triggered_by="delayed", fire_at=EPOCH, unstarted=True)
 # A put needs each of these several times.
 _digest, _run_id = lru_cache(maxsize=4096)(digest), lru_cache(maxsize=4096)(run_id)

@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
@@ -28,6 +29,7 @@ from onbeat.model.names import NAME_PATTERN, SECRET_PATTERN
 from onbeat.model.run import Progress, Run, State
 from onbeat.model.target import TARGET_MARKER
 from onbeat.model.tenant import Limits
+from onbeat.model.trace import Trace
 from onbeat.ports.blobs import tenant_prefixes
 from onbeat.ports.host import Announcement, Entry, Line, Refusal, Spread, Update, Upload
 from onbeat.ports.store import Span
@@ -180,7 +182,9 @@ class EngineHost:
         # A request has one origin, which can name only one run.
         origin, self._origin = self._origin, None
         try:
-            return jobs.trigger(self._engine, self._actor, kind, params, key=key, origin=origin)
+            return jobs.trigger(
+                self._engine, replace(self._actor, trace=self._trace), kind, params, key=key, origin=origin
+            )
         except (Conflict, Paused) as error:
             return Refusal("paused" if isinstance(error, Paused) else "already_running", str(error))
 
@@ -261,6 +265,10 @@ class EngineHost:
     def _run(self) -> Run | None:
         return transact(self._engine, self._owned) if self._call else None
 
+    @property
+    def _trace(self) -> Trace | None:
+        return self._run.span(self._run.attempt) if self._run else self._actor.trace
+
     @cached_property
     def _secrets(self) -> list[str]:
         return stored_secret_values(self._engine, self._run) if self._run else []
@@ -301,7 +309,8 @@ class EngineHost:
         )
         if (size := len(event.model_dump_json().encode())) > MAX_EVENT_BYTES:
             raise TooLarge("detail", f"makes an event of {size} bytes; the limit is {MAX_EVENT_BYTES}")
-        return stash_event(self._engine, self._tenant, event, (*self._run.chain, self._run.task) if self._run else ())
+        chain = (*self._run.chain, self._run.task) if self._run else ()
+        return stash_event(self._engine, self._tenant, event, chain, self._trace)
 
 
 def _checked_key(key: str) -> str:

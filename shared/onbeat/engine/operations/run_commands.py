@@ -79,6 +79,7 @@ def trigger(
             fire_at=txn.now,
             params=params or None,
             forced=force,
+            trace=actor.trace,
         )
         run = run.but(params_hash=params_hash(params_of(run, stored.spec)))
         run = lifecycle.working_for(with_key(run, stored.spec) if key is None else keyed(run, key), as_of or at)

@@ -131,7 +131,12 @@ def _deliver(engine: Engine, pipeline: Pipeline, stored: StoredTask, backfill: R
     only, labels = frozenset(pipeline.tasks), stored.spec.labels
     arrivals = [
         Arrival(
-            run.tenant, run_events(run, labels)[0], (*run.chain, run.task), only=only, step_of=backfill.idempotency_key
+            run.tenant,
+            run_events(run, labels)[0],
+            (*run.chain, run.task),
+            only=only,
+            step_of=backfill.idempotency_key,
+            cause=run,
         )
         for run in ended
         if not run.looped

@@ -1,6 +1,7 @@
 """Starts every first step of a pipeline for one instant."""
 
 import secrets
+from dataclasses import replace
 from datetime import datetime
 
 from onbeat.engine.core.context import Engine
@@ -14,6 +15,7 @@ from onbeat.model.access import Actor
 from onbeat.model.errors import Conflict, Paused
 from onbeat.model.run import Run
 from onbeat.model.target import JobTarget
+from onbeat.model.trace import Trace, trace_id_of
 
 
 def trigger_pipeline(
@@ -35,6 +37,8 @@ def trigger_pipeline(
             engine.catalog[target.job].check_params(stored.spec.params)
     joining = [each for each in pipeline.tasks.values() if (join := each.spec.joins) and join.per != "key"]
     raise_first(transact_each(engine, joining, lambda txn, stored: joins.start_over(txn, stored, instant, since)))
+    if actor.trace is None and len(first_steps) > 1:
+        actor = replace(actor, trace=Trace(id=trace_id_of(origin.nonce)))
     runs = [run_commands.trigger(engine, actor, s.name, as_of=instant, queue=True, origin=origin) for s in first_steps]
     # If this is lost, the deadlines are looked at a little later.
     timed = [name for name, task in pipeline.specs.items() if task.sla.finish_by is not None]

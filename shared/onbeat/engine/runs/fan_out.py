@@ -192,6 +192,7 @@ def _launch(txn: Transaction, parent: Run, plan: FanOut, index: int, fire_at: da
         params=plan.params if items is None else plan.params | {"items": items},
         chain=(*parent.chain, parent.task),
         forced=parent.forced,
+        trace=parent.span(),
         shard=Shard(
             parent=parent.id, fan_out=plan.id, index=index, items=len(items or ()), under=_mutexes_over(parent)
         ),

@@ -17,6 +17,7 @@ from onbeat.model.record import Key, digest, stamp
 from onbeat.model.run import Run, run_id
 from onbeat.model.task import StoredTask, Task
 from onbeat.model.time import format_duration, format_instant
+from onbeat.model.trace import Trace
 from onbeat.model.trigger import Join
 from onbeat.ports.blobs import input_lifetime
 from onbeat.ports.timers import Wake
@@ -41,6 +42,7 @@ class ParentEnd(NamedTuple):
     # The stored event's id and chain.
     event: str
     chain: tuple[str, ...]
+    trace: Trace | None
 
 
 def group_of(task: Task, as_of: datetime, key: str | None = None) -> str:
@@ -64,7 +66,7 @@ def arrive(txn: Transaction, stored: StoredTask, end: ParentEnd) -> str | None:
         return state.run_id
     state = state.but(parents=state.parents | {end.task: end.run})
     if succeeded:
-        state = state.but(event=end.event, chain=max(state.chain, end.chain, key=len))
+        state = state.but(event=end.event, trace=end.trace, chain=max(state.chain, end.chain, key=len))
     again = succeeded and (before is not None or _predates(run, state))
     if run is None and succeeded and not (task.trigger and task.trigger.timed):
         run = _wait(txn, _new_run(txn, stored, state, end), task, state.group)
@@ -217,7 +219,7 @@ def _informed(run: Run, task: Task, state: JoinState, *, released: bool = True) 
     if ends and not run.slot:
         run = lifecycle.working_for(run, min(end.as_of for end in ends.values()))
     upstream = {parent: end.run_id for parent, end in ends.items()}
-    return run.but(upstream=upstream if released else None, chain=state.chain, event=state.event)
+    return run.but(upstream=upstream if released else None, chain=state.chain, event=state.event, trace=state.trace)
 
 
 def _decide(

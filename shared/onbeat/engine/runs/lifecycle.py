@@ -43,7 +43,7 @@ ABORT = "abort:"
 _NO_TASK = "the task is deleted or broken, so there is no further attempt"
 _KEPT_WHEN_REOPENED = (
     *("id", "tenant", "task", "triggered_by", "slot", "attempts", "revision", "params", "params_hash", "event"),
-    *("chain", "shard", "log_lines", "works_for", "key_value", "turn_key", "upstream", "step_of"),
+    *("chain", "shard", "log_lines", "works_for", "key_value", "turn_key", "upstream", "step_of", "trace"),
 )
 
 

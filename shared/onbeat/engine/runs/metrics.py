@@ -8,14 +8,14 @@ BREACHES = "task.sla.breach_total"
 AT_RISK = "task.sla.at_risk_total"
 TRIGGER_LATENCY = "task.scheduler.trigger_latency"
 REFUSED = "task.execution.refused_total"
-_COUNTERS = {
+BY_STATE = {
     "succeeded": "task.execution.success_total",
     "failed": "task.execution.failure_total",
     "retrying": "task.execution.retry_total",
     "missed": "task.scheduler.missed_total",
     "skipped": "task.scheduler.skipped_total",
 }
-COUNTERS = (*_COUNTERS.values(), BREACHES, AT_RISK, REFUSED)
+COUNTERS = (*BY_STATE.values(), BREACHES, AT_RISK, REFUSED)
 
 JOB_DURATION = "job.durationMs"
 # These count the runs that the overlap policy rejected, and those among them that were requested manually.
@@ -35,8 +35,8 @@ def measure(metrics: Metrics, run: Run, topics: tuple[str, ...]) -> None:
         _measure_job(metrics, run)
     if run.state == "retrying" and run.refusals:
         metrics.count(REFUSED, run.tenant)
-    elif counter := _COUNTERS.get(run.state):
-        metrics.count(counter, run.tenant, run.slots)
+    elif counter := BY_STATE.get(run.state):
+        metrics.count(counter, run.tenant, run.slots, run.task)
     elif _is_first_claim(run) and run.started_at and run.start_by:
         metrics.observe(TRIGGER_LATENCY, run.tenant, (run.started_at - run.fire_at).total_seconds())
 
