@@ -39,9 +39,10 @@ test-lambda-python: .venv/.dev .tools/ministack/.installed
 			"and no micromamba that could install it from conda-forge. Install either, and run \`make $@\`." >&2; \
 	fi
 
-# Updates a stack of the first release to this code on the emulator, while its tasks fire. It is too long for CI.
+# Updates a stack of the first release to this code on the emulator, and moves a data folder of that release to a stack
+# and back, while their tasks fire. It is too long for CI.
 upgrade-test: .tools/cdk/.installed .venv/.dev .tools/ministack/.installed
-	$(BIN)/pytest -s -rfE tests/system/upgrade/from_first_release.py $(ARGS)
+	$(BIN)/pytest -s -rfE $(addprefix tests/system/upgrade/,from_first_release.py moving.py) $(ARGS)
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.simulation.soak --seeds 10000 --jobs 2 $(ARGS)

@@ -7,6 +7,7 @@ from typing import get_args
 import pytest
 
 from onbeat.engine.core.reader import Reader
+from onbeat.handlers.sharding import Sharding
 from onbeat.model.access import ApiKey
 from onbeat.model.alert import Alert, OpenAlert
 from onbeat.model.delay import Delay
@@ -85,6 +86,7 @@ ADDED = {
     **one_of("Run.unstarted", RUN.but(unstarted=True), "True"),
     "Run.triggered_by=delayed": (RUN.but(triggered_by="delayed"), 2),
     "Run.wait.counted": (RUN.but(wait=Wait(since=START, until=None, rank="r", pools=("p",), counted=True)), 2),
+    "Sharding.restoring": (Sharding(shards=1, restoring=True), 2),
     "Pool.keyed": (Pool(tenant="t", name="mutex:a", keyed=True), 2),
     **{f"Pool.{name}": (TURN.but(**{name: value}), 2) for name, value in KEYS_QUEUE.items()},
     **within(

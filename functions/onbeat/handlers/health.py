@@ -11,6 +11,7 @@ from onbeat.engine.core.log import log
 from onbeat.engine.core.reader import walk
 from onbeat.engine.core.transaction import Transaction, raise_first, transact, transact_each
 from onbeat.engine.monitoring.scheduler_health import error_text, trouble_of
+from onbeat.handlers.sharding import RESTORING, ShardedStore
 from onbeat.model.errors import Damaged
 from onbeat.model.record import Key, Record
 from onbeat.ports.health import Trouble
@@ -91,6 +92,8 @@ class StoredHealth:
 
     def troubles(self) -> list[Trouble]:
         engine, allowed = self._engine(), {each.name: ALLOWED_SILENCE[each.group] for each in PASSES}
+        if isinstance(engine.store, ShardedStore) and engine.store.is_restoring():
+            return [Trouble("restore", RESTORING)]
         now, rows = engine.clock.now(), list(walk(engine.store, PassStatus, PARTITION))
         allowed |= {row.name: FAILURES_COUNT_FOR for row in rows if _on_demand(row.name)}
         known = (row for row in rows if row.name in allowed and row.counts_at(now))

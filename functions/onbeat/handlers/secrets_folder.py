@@ -8,7 +8,7 @@ from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.record import ALONE, Key, Record
 from onbeat.model.tenant import Tenant
 
-_KEY = Key("secrets-folder", ALONE)
+FOLDER_KEY = Key("secrets-folder", ALONE)
 
 
 class SecretsFolder(Record):
@@ -18,14 +18,14 @@ class SecretsFolder(Record):
 
     @property
     def key(self) -> Key:
-        return _KEY
+        return FOLDER_KEY
 
 
 def secrets_path(engine: Engine, prefix: str) -> str:
     """Returns the path of this table's secrets. The first function to ask chooses it, before it can create a tenant."""
 
     def step(txn: Transaction) -> SecretsFolder:
-        if (folder := txn.get(SecretsFolder, _KEY)) is None:
+        if (folder := txn.get(SecretsFolder, FOLDER_KEY)) is None:
             # A table with tenants and no folder is from the first release. No tenant's name starts with an underscore.
             in_use = txn.get(Tenant, Tenant.key_of(DEFAULT_TENANT)) is not None
             txn.put(folder := SecretsFolder(name="" if in_use else f"_{secrets.token_hex(8)}"))

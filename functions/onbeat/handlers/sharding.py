@@ -23,20 +23,27 @@ from onbeat.ports.store import Commit, CommitResult
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
 
-_KEY, _LISTS_KEY = Key("sharding", ALONE), Key("sharding", "lists")
+SHARDING_KEY, LISTS_KEY = Key("sharding", ALONE), Key("sharding", "lists")
 LIST_READERS_REREAD_AFTER, LIST_WRITERS_WAIT = timedelta(minutes=1), timedelta(minutes=2)
 # An older number is safe to write with, so this only bounds how long a rise takes to reach a warm writer.
 WRITERS_REREAD_AFTER = timedelta(minutes=1)
+RESTORING = "A restore is under way, or did not finish"
 
 
 class Sharding(Record):
     """The most shards that the table has been deployed with."""
 
     shards: int
+    # While `onbeat restore` fills the table, no function may plan or write. Every function reads this record anyway.
+    restoring: bool = False
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.restoring else 1
 
     @property
     def key(self) -> Key:
-        return _KEY
+        return SHARDING_KEY
 
 
 class ListSharding(Record):
@@ -48,7 +55,7 @@ class ListSharding(Record):
 
     @property
     def key(self) -> Key:
-        return _LISTS_KEY
+        return LISTS_KEY
 
     def written(self, now: datetime) -> dict[str, int]:
         return self.shards if now >= self.since else self.before
@@ -62,7 +69,7 @@ class ShardedStore(DynamoStore):
         self._read_at = clock.now()
         self._lists: ListSharding | None = None
         self._part = slice(None)
-        self.recorded = False
+        self.recorded = self._restoring = False
         self._reread()
 
     @property
@@ -77,14 +84,22 @@ class ShardedStore(DynamoStore):
 
     def due(self, queue: str, until: datetime) -> Iterator[Key]:
         self._reread()
+        if self._restoring:
+            raise Unavailable(RESTORING)
         return self._due(queue, until, range(self.shards)[self._part])
 
-    def commit_many(self, commits: Sequence[Commit]) -> list[CommitResult]:
-        if not self.recorded or self._clock.now() - self._read_at >= WRITERS_REREAD_AFTER:
+    def is_restoring(self) -> bool:
+        """Whether a restore is under way. Its start may take a minute to be seen, and its end is seen at once."""
+        if not self.recorded or self._restoring or self._clock.now() - self._read_at >= WRITERS_REREAD_AFTER:
             try:
                 self._reread()
             except Unavailable:
                 self._read_at = self._clock.now()
+        return self._restoring
+
+    def commit_many(self, commits: Sequence[Commit]) -> list[CommitResult]:
+        if self.is_restoring():
+            raise Unavailable(RESTORING)
         if self._lists:
             self._shards = self._shards._replace(lists=self._lists.written(self._clock.now()))
         return super().commit_many(commits)
@@ -96,17 +111,18 @@ class ShardedStore(DynamoStore):
 
     def _reread(self) -> None:
         reader, began, self._stale = Reader(self), self._clock.now(), True
-        reader.fetch([_KEY, _LISTS_KEY])
-        if found := reader.get(Sharding, _KEY):
+        reader.fetch([SHARDING_KEY, LISTS_KEY])
+        if found := reader.get(Sharding, SHARDING_KEY):
             self._shards, self.recorded = self._shards._replace(due=found.shards), True
-        self._lists, self._read_at, self._stale = reader.get(ListSharding, _LISTS_KEY), began, False
+            self._restoring = found.restoring
+        self._lists, self._read_at, self._stale = reader.get(ListSharding, LISTS_KEY), began, False
 
 
 def record_list_shards(engine: Engine, wanted: Mapping[str, int]) -> None:
     """Raises the number of shards of each of these tenants' lists."""
 
     def step(txn: Transaction) -> None:
-        old = txn.get(ListSharding, _LISTS_KEY) or ListSharding(shards={}, before={}, since=txn.now)
+        old = txn.get(ListSharding, LISTS_KEY) or ListSharding(shards={}, before={}, since=txn.now)
         if raised := {tenant: count for tenant, count in wanted.items() if count > old.shards.get(tenant, 1)}:
             since = txn.now + LIST_WRITERS_WAIT
             txn.put(ListSharding(shards=old.shards | raised, before=old.written(txn.now), since=since))
@@ -118,7 +134,7 @@ def record_shards(engine: Engine, wanted: int, *, first_only: bool = False) -> N
     """Raises the number of shards to `wanted`. With `first_only`, it leaves any recorded number as it is."""
 
     def step(txn: Transaction) -> None:
-        recorded = txn.get(Sharding, _KEY)
+        recorded = txn.get(Sharding, SHARDING_KEY)
         if recorded is None or (recorded.shards < wanted and not first_only):
             txn.put(Sharding(shards=wanted))
 

@@ -22,6 +22,7 @@ from onbeat.api.routes.plugins import plugin_routes
 from onbeat.engine.core.context import Engine
 from onbeat.local import demo
 from onbeat.local.connections import ACCEPTED_AT_ONCE, SPARE_FILES, GuardedProtocol, Listener
+from onbeat.local.folder import DATABASE
 from onbeat.local.gateway import Gateway
 from onbeat.local.link import Caller
 from onbeat.local.metrics import metrics_route
@@ -54,7 +55,7 @@ def main(listener: int, control: Connection, *lines: Connection) -> None:
     engine = Engine(
         settings=settings,
         clock=SystemClock(),
-        store=RemoteStore(options.data / "onbeat.db", link),
+        store=RemoteStore(options.data / DATABASE, link),
         blobs=FolderBlobs(options.data / "blobs"),
         secrets=RemoteSecrets(link),
         timers=scheduler,

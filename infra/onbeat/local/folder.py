@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from onbeat.model.errors import OnbeatError, Unavailable
 
+DATABASE = "onbeat.db"
+# The database while a restore builds it.
+RESTORING = "onbeat.db.restoring"
 LOCK_FILE = "lock"
 # Files by which the CLI finds the server.
 TOKEN_FILE = "token"
@@ -20,7 +23,7 @@ class CannotStart(OnbeatError):
 
 
 class DataFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, restoring: bool = False) -> None:
         """Takes the folder's lock, which the system frees however the process ends."""
         self.path = path
         try:
@@ -36,6 +39,9 @@ class DataFolder:
             raise CannotStart(
                 f"Another Onbeat server (process {holder}) is using {path}; stop it, or choose another --data."
             ) from None
+        if not restoring and (path / RESTORING).exists():
+            os.close(self._lock)
+            raise CannotStart(f"A restore into {path} did not finish; run `onbeat restore` again.")
         # The id is only for that message, so a full disk need not stop the start here.
         with suppress(OSError):
             os.ftruncate(self._lock, 0)

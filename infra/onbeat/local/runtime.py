@@ -42,6 +42,7 @@ from onbeat.engine.runs.pools import FREED
 from onbeat.engine.tenants.tenants import ensure_default_tenant
 from onbeat.local.capacity import capacity_for
 from onbeat.local.disk import Disk
+from onbeat.local.folder import DATABASE
 from onbeat.local.health import LocalHealth
 from onbeat.local.link import Grouped
 from onbeat.local.metrics import PrometheusMetrics
@@ -88,7 +89,7 @@ class Runtime:
         self._set_up: list[Callable[[], object]] = []
         self._disk = Disk(folder)
         self._disk.tend()
-        self._store = ServerStore(folder / "onbeat.db", self._note_topics)
+        self._store = ServerStore(folder / DATABASE, self._note_topics)
         self._store.convert()
         self._feed = SqliteFeed(self._store)
         self._blobs = FolderBlobs(folder / "blobs")

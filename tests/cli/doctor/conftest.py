@@ -1,7 +1,8 @@
 import pytest
 
 from onbeat.cli import client
-from onbeat.cli.commands.doctor import examination, stack
+from onbeat.cli import stack
+from onbeat.cli.commands.doctor import examination
 from tests.cli.doctor.installation import URL, Aws, Installation
 
 

@@ -16,9 +16,8 @@ RELEASED = "898e0a6"
 SOURCES = ("shared", "functions", "infra")
 
 
-def synthesise_released(emulator):
-    """Returns the folder of the release's cloud assembly."""
-    folder = emulator.folder / "released"
+def released_python(folder):
+    """Unpacks the first release there, and returns a command for a Python that imports it."""
     archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True, check=False)
     assert archive.returncode == 0, f"The repository's history must hold {RELEASED}: {archive.stderr.decode()}"
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
@@ -29,6 +28,12 @@ def synthesise_released(emulator):
     python = ["env", f"PYTHONPATH={path}", sys.executable, "-S"]
     found = subprocess.check_output([*python, "-c", "import onbeat; print(*onbeat.__path__, sep='\\n')"], text=True)
     assert found.splitlines() == [str(folder / name / "onbeat") for name in SOURCES]
+    return python
+
+
+def synthesise_released(emulator):
+    """Returns the folder of the release's cloud assembly."""
+    python = released_python(folder := emulator.folder / "released")
     return _synthesise(emulator, [*python, str(folder / "tests" / "deployed" / "app.py")], "released.out")
 
 

@@ -78,6 +78,17 @@ class Parameters:
             pages = self._client.get_paginator("get_parameters_by_path").paginate(Path=path, WithDecryption=False)
             return sorted(each["Name"].rpartition("/")[2] for page in pages for each in page["Parameters"])
 
+    def read_under(self, path: str) -> Iterator[tuple[str, str]]:
+        """Yields every parameter beneath the path, at any depth, by its name from there on."""
+        request: dict[str, Any] = {"Path": path, "Recursive": True, "WithDecryption": True}
+        with answered_by(_SERVICE):
+            while True:
+                page = self._patiently(WRITE_TRIES, lambda: self._client.get_parameters_by_path(**request))
+                yield from ((each["Name"].removeprefix(f"{path}/"), each["Value"]) for each in page["Parameters"])
+                if not page.get("NextToken"):
+                    return
+                request["NextToken"] = page["NextToken"]
+
     def _patiently(self, tries: int, request: Callable[[], _T]) -> _T:
         for _ in range(tries - 1):
             try:

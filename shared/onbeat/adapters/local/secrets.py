@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from onbeat.model.errors import Unavailable
@@ -83,6 +83,13 @@ class FileSecrets:
                 # Only the disk knows how far a write got.
                 self._tenants.pop(tenant, None)
                 raise Unavailable(f"The secrets of tenant {tenant} cannot be read or written") from error
+
+
+def every_secret(folder: Path) -> Iterator[tuple[str, str, str]]:
+    """Yields each tenant, name and value. It changes nothing, so it is safe beside the process that owns the folder."""
+    for path in sorted(folder.glob("[!.]*/[!.]*")):
+        with suppress(FileNotFoundError):
+            yield _secret_name(path.parent.name), _secret_name(path.name), path.read_bytes().decode()
 
 
 def _load(folder: Path) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from onbeat.engine.core import alerts
 from onbeat.engine.core.context import Engine
@@ -27,19 +27,22 @@ RETRIES_PER_PASS = 100
 MAX_LISTED = 10_000
 
 
+def tenant_of(change: Change) -> str:
+    return [*change.key.partition.split("#"), ""][1] or DEFAULT_TENANT
+
+
+def record_of(change: Change, tenant: str, error: str, now: datetime) -> KeptChange:
+    """Returns the record that keeps a change. Its body must first be put in the blob at `path_of`."""
+    identity = digest(*change.key, *change.topics, change.body)
+    return KeptChange(tenant=tenant, id=identity, changed=change.key, topics=change.topics, error=error, kept_at=now)
+
+
 def keep(engine: Engine, change: Change, error: Exception) -> None:
     """Stores the change and fires the tenant's alert. Keeping the same change twice changes nothing."""
-    named = [*change.key.partition.split("#"), ""][1] or DEFAULT_TENANT
+    named = tenant_of(change)
     tenant = named if find_tenant(Reader(engine.store), named) else DEFAULT_TENANT
-    kept = KeptChange(
-        tenant=tenant,
-        id=digest(*change.key, *change.topics, change.body),
-        changed=change.key,
-        topics=change.topics,
-        error=clip(described(error), 400),
-        kept_at=engine.clock.now(),
-    )
-    engine.blobs.put(_path(kept), change.body.encode())
+    kept = record_of(change, tenant, clip(described(error), 400), engine.clock.now())
+    engine.blobs.put(path_of(kept), change.body.encode())
 
     def step(txn: Transaction) -> None:
         if txn.get(KeptChange, kept.key) is None:
@@ -70,7 +73,7 @@ def retry_kept(engine: Engine) -> int:
 
 def try_again(engine: Engine, kept: KeptChange, act: Callable[[Change], bool]) -> None:
     """Gives the change to `act`, and forgets it if `act` says that it succeeded this time."""
-    body = engine.blobs.get(_path(kept))
+    body = engine.blobs.get(path_of(kept))
     if body is not None and act(Change(kept.changed, body.decode(), kept.topics)):
         transact(engine, lambda txn: _forget(txn, kept))
 
@@ -81,5 +84,5 @@ def _forget(txn: Transaction, kept: KeptChange) -> None:
         alerts.resolve(txn, kept.tenant, "poison_change", kept.tenant)
 
 
-def _path(kept: KeptChange) -> str:
+def path_of(kept: KeptChange) -> str:
     return f"{tenant_prefixes(kept.tenant)[1]}kept-changes/{kept.id}"

@@ -44,10 +44,15 @@ def new_signing_key() -> str:
     return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
 
 
+def first_signing_keys() -> str:
+    """Returns the stored value for a tenant that has had no key."""
+    return json.dumps({"current": new_signing_key()})
+
+
 def ensure_signing_key(engine: Engine, tenant: str) -> None:
     """Creates the tenant's signing key if it has none."""
     if engine.secrets.get(tenant, SIGNING_KEYS) is None:
-        engine.secrets.put(tenant, SIGNING_KEYS, json.dumps({"current": new_signing_key()}), replace=False)
+        engine.secrets.put(tenant, SIGNING_KEYS, first_signing_keys(), replace=False)
 
 
 def rotate_signing_key(engine: Engine, actor: Actor, overlap: timedelta) -> tuple[str, datetime]:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from onbeat.cli.client import Client, Refused
 from onbeat.cli.commands.doctor.canaries import Canaries
-from onbeat.cli.commands.doctor.stack import Stack
+from onbeat.cli.stack import Stack
 from onbeat.ports.clock import Clock
 
 T = TypeVar("T")

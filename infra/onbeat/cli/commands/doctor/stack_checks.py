@@ -8,7 +8,7 @@ from typing import Any
 from onbeat.cli import output
 from onbeat.cli.commands.doctor.canaries import SOURCE
 from onbeat.cli.commands.doctor.check import Failed, Installation, Skipped, Waiting
-from onbeat.cli.commands.doctor.stack import LONGEST_CALL_SECONDS, Stack
+from onbeat.cli.stack import LONGEST_CALL_SECONDS, Stack
 from onbeat.engine.background.passes import passes_of
 from onbeat.model.canary import BUS_OUT_TASK
 

@@ -17,7 +17,7 @@ LONGEST_CALL_SECONDS = 310
 
 
 class AwsFailure(Failure):
-    """An AWS service refused a call of the doctor's, or did not answer it."""
+    """An AWS service refused a call, or did not answer it."""
 
 
 @contextmanager
@@ -69,6 +69,14 @@ class Stack:
             for each in page["StackResourceSummaries"]
             if "PhysicalResourceId" in each
         }
+
+    def variables(self) -> dict[str, str]:
+        """Returns what the construct tells its functions, which includes where the data is."""
+        with calling_aws():
+            described = self.client("lambda").get_function_configuration(FunctionName=self.output(OUTPUT_SUFFIX))
+        if "Variables" not in described["Environment"]:
+            raise AwsFailure(f"The functions' variables cannot be read: {described['Environment'].get('Error')}")
+        return dict(described["Environment"]["Variables"])
 
     def issue_key(self, description: str) -> tuple[str, str]:
         """Returns a new platform key's id, and the key."""
