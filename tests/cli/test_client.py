@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from onbeat.cli import client
 from onbeat.cli.client import Client, Refused, Unreachable
+from onbeat.client import _transports
 from onbeat.local.folder import DataFolder
 from tests.support.receiver import Reply
 
@@ -15,7 +15,7 @@ DROPPED = Reply(raw=b"")
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr(client, "sleep", waited.append)
+    monkeypatch.setattr(_transports, "sleep", waited.append)
     return waited
 
 

@@ -1,35 +1,24 @@
-"""The API as the commands call it: finds the server, retries what is safe to retry, and words what goes wrong."""
+"""The API as the commands call it: finds the server, and gives `onbeat.client`'s replies as plain JSON to print."""
 
-import itertools
-import json
 import os
-import random
 import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from time import sleep
 from typing import Any
-from urllib.parse import quote, urlencode
 
 import urllib3
-from urllib3 import exceptions
 
+import onbeat.client
 from onbeat.adapters.http.plain import client_for
 from onbeat.cli import output
 from onbeat.cli.output import Failure
+from onbeat.client import ApiError, ConnectionFailed, Response, _exchange
 from onbeat.model.errors import Fault
 
 DEFAULT_DATA = ".onbeat"
-MAX_TRIES = 6
-# Waits double from this: about 0.2, 0.4, 0.8, 1.6 and 3.2 s.
-FIRST_WAIT_SECONDS = 0.2
-# A request quota is per minute, so a longer Retry-After is not worth sitting through.
-MAX_WAIT_SECONDS = 61
 MAX_PAGE = 500
-TIMEOUT = urllib3.Timeout(connect=10, read=120)
-
-_PASSING = (429, 502, 503, 504)
+TIMEOUT_SECONDS = 120
 
 Query = Mapping[str, Any]
 
@@ -51,33 +40,41 @@ class Refused(Failure):
 
 def segment(name: str) -> str:
     """A user's word as one step of a path."""
-    if name in ("", ".", ".."):
-        raise Failure(f"{name!r} is not a name.")
-    return quote(name, safe=":", errors="replace")
+    try:
+        return _exchange.segment(name)
+    except ValueError as error:
+        raise Failure(f"{error}.") from None
 
 
 def encoded(body: object) -> bytes:
     try:
-        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+        return _exchange.encoded(body)
     except UnicodeError:
         raise Failure("An argument is not valid UTF-8.") from None
+    except ValueError:
+        raise Failure("A number is not finite, so it cannot be sent as JSON.") from None
 
 
 class Client:
     """Methods return the reply's JSON, or raise `Refused` or `Unreachable`. A query's `None` values are dropped."""
 
-    def __init__(self, url: str, token: str, tenant: str | None = None) -> None:
+    def __init__(
+        self, url: str, token: str, tenant: str | None = None, *, timeout: float = TIMEOUT_SECONDS, retries: int = 5
+    ) -> None:
         self.url, self.tenant, self._token = url.rstrip("/"), tenant, token
-        self._headers = {"Authorization": f"Bearer {token}", "User-Agent": "onbeat-cli"}
-        if tenant:
-            self._headers["Onbeat-Tenant"] = tenant
-        self._pool, self._max_tries = http_client(url), MAX_TRIES
+        try:
+            self._api = onbeat.client.Client(
+                url, token, tenant=tenant, timeout=timeout, retries=retries, headers={"User-Agent": "onbeat-cli"}
+            )
+        except ValueError as error:
+            raise Failure(f"{error}.") from None
+        # A server that is down or silent is reported at once, since someone is waiting.
+        self._api._exchange.tries_again = lambda failure: isinstance(failure.cause, urllib3.exceptions.ProtocolError)
+        self._api._exchange.on_wait = _note_wait
 
     def single_try(self, seconds: float, token: str | None = None) -> "Client":
         """Returns a client that sends each request once, and waits this long. `token` replaces the key."""
-        client = Client(self.url, token or self._token, None if token else self.tenant)
-        client._pool, client._max_tries = http_client(self.url, urllib3.Timeout(total=seconds)), 1
-        return client
+        return Client(self.url, token or self._token, None if token else self.tenant, timeout=seconds, retries=0)
 
     def acting_in(self, tenant: str | None) -> "Client":
         """Returns a client with the same key for another tenant, or with None, for the key's own."""
@@ -124,74 +121,33 @@ class Client:
         body: object = None,
         query: Query | None = None,
         headers: Mapping[str, str] | None = None,
-    ) -> urllib3.BaseHTTPResponse:
-        """The whole response, for one that is not JSON. A POST is sent again with the headers that it first had."""
-        given = {name: _in_query(value) for name, value in (query or {}).items() if value is not None}
-        url = self.url + path + (f"?{urlencode(given, doseq=True, errors='replace')}" if given else "")
-        data = body if body is None or isinstance(body, bytes) else encoded(body)
-        media_type = "application/octet-stream" if isinstance(body, bytes) else "application/json"
-        sent = {**self._headers, **({"Content-Type": media_type} if data else {}), **(headers or {})}
-        # Whether an earlier try may have taken effect.
-        unsure = False
-        for tries in itertools.count(1):
-            wait = FIRST_WAIT_SECONDS * 2 ** (tries - 1) * random.uniform(0.75, 1.25)
-            try:
-                response = self._pool.request(method, url, body=data, headers=sent, redirect=False)
-            except exceptions.HTTPError as error:
-                dropped = isinstance(error, exceptions.ProtocolError)
-                if not (dropped or unsure) or tries == self._max_tries:
-                    maybe = method != "GET" and (unsure or dropped or isinstance(error, exceptions.ReadTimeoutError))
-                    unreachable = self._unreachable(error, maybe_done=maybe)
-                    unreachable.refused = isinstance(error.__cause__, ConnectionRefusedError)
-                    raise unreachable from None
-                unsure = True
-            else:
-                if response.status < 300 or (unsure and method == "DELETE" and response.status == 404):
-                    return response
-                refusal = self._refusal(response)
-                first_try_goes_on = unsure and response.status == 409 and "Idempotency-Key" in str(refusal)
-                asked = response.headers.get("Retry-After", "")
-                wait = max(wait, int(asked) if asked.isdecimal() else 0)
-                if (
-                    not (response.status in _PASSING or first_try_goes_on)
-                    or tries == self._max_tries
-                    or wait > MAX_WAIT_SECONDS
-                ):
-                    raise refusal
-                unsure = unsure or response.status > 500
-                if wait > 4:
-                    output.note(f"{str(refusal).rstrip('.')}; trying again in {wait:.0f} s.")
-            sleep(wait)
-        raise AssertionError
-
-    def _json(self, response: urllib3.BaseHTTPResponse) -> Any:
+    ) -> Response:
+        """The whole response, for one that is not JSON. It has only the `Idempotency-Key` that `headers` give it."""
+        if body is not None and not isinstance(body, bytes):
+            body, headers = encoded(body), {"Content-Type": "application/json", **(headers or {})}
         try:
-            return json.loads(response.data) if response.data else None
-        except ValueError:
+            return self._api._transport.run(self._api._exchange.request(method, path, body, query, headers))
+        except ApiError as error:
+            faults = tuple(Fault(each.field, each.message) for each in error.problem.errors)
+            raise Refused(error.status, str(error), faults) from None
+        except ConnectionFailed as error:
+            hint = "" if error.maybe_done else "; check that it is running and that ONBEAT_URL is right"
+            unreachable = Unreachable(f"{str(error).removesuffix('.')}{hint}.")
+            unreachable.refused = isinstance(error.__cause__ and error.__cause__.__cause__, ConnectionRefusedError)
+            raise unreachable from None
+        except ValueError as error:
+            raise Failure(f"The request cannot be sent: {error}.") from None
+
+    def _json(self, response: Response) -> Any:
+        try:
+            return response.json()
+        except onbeat.client.ClientError:
             raise Failure(f"{self.url} did not answer with JSON; is it Onbeat's URL?") from None
 
-    def _refusal(self, response: urllib3.BaseHTTPResponse) -> Refused:
-        try:
-            problem = json.loads(response.data)
-            faults = tuple(Fault(each["field"], each["message"]) for each in problem.get("errors", ()))
-            return Refused(response.status, str(problem["detail"]), faults)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            moved = f", a redirect to {response.headers['Location']}" if "Location" in response.headers else ""
-            doubt = "; is it Onbeat's URL?" if response.status < 429 else "."
-            return Refused(response.status, f"{self.url} answered {response.status}{moved}{doubt}")
 
-    def _unreachable(self, error: exceptions.HTTPError, *, maybe_done: bool) -> Unreachable:
-        if maybe_done:
-            return Unreachable(f"The connection to {self.url} was lost, so the change may or may not have been made.")
-        if isinstance(error, exceptions.NewConnectionError):
-            why = getattr(error.__cause__, "strerror", None) or "no connection"
-        elif isinstance(error, exceptions.TimeoutError):
-            why = "no answer in time"
-        else:
-            why = "the connection was dropped" if isinstance(error, exceptions.ProtocolError) else str(error)
-        return Unreachable(
-            f"Cannot reach Onbeat at {self.url} ({why}); check that it is running and that ONBEAT_URL is right."
-        )
+def _note_wait(refusal: ApiError, seconds: float) -> None:
+    if seconds > 4:
+        output.note(f"{str(refusal).rstrip('.')}; trying again in {seconds:.0f} s.")
 
 
 def connect(tenant: str | None = None) -> Client:
@@ -231,21 +187,14 @@ def _same_server(url: str, own: str) -> bool:
 
 def _check_url(url: str) -> None:
     try:
-        parts = urllib3.util.parse_url(url)
-        valid = parts.scheme in ("http", "https") and parts.host and not (parts.auth or parts.query or parts.fragment)
-    except ValueError:
-        valid = False
-    if not valid:
-        raise Failure("ONBEAT_URL must be an http:// or https:// URL with no user or query, such as http://host:8080.")
+        _exchange.check_url(url)
+    except ValueError as error:
+        raise Failure(f"ONBEAT_URL {error}.") from None
 
 
-def http_client(url: str, timeout: urllib3.Timeout | None = None) -> urllib3.PoolManager:
+def http_client(url: str) -> urllib3.PoolManager:
     """Returns a client for the URL's host, with the commands' timeouts. It sends no key."""
     try:
-        return client_for(url, timeout or TIMEOUT)
+        return client_for(url, urllib3.Timeout(connect=10, read=TIMEOUT_SECONDS))
     except ValueError as error:
         raise Failure(f"{error}.") from None
-
-
-def _in_query(value: object) -> object:
-    return json.dumps(value) if isinstance(value, bool) else value

@@ -1,16 +1,16 @@
 import pytest
 
-from onbeat.cli import client
 from onbeat.cli import stack
 from onbeat.cli.commands.doctor import examination
+from onbeat.client import _transports
 from tests.cli.doctor.installation import URL, Aws, Installation
 
 
 @pytest.fixture
 def installation(world, monkeypatch):
     made = Installation(world)
-    monkeypatch.setattr(client, "http_client", lambda url: made)
-    monkeypatch.setattr(client, "sleep", lambda seconds: None)
+    monkeypatch.setattr(_transports, "client_for", lambda *_: made)
+    monkeypatch.setattr(_transports, "sleep", lambda seconds: None)
     monkeypatch.setattr(examination, "SystemClock", lambda: made)
     # Fewer looks make the tests quicker.
     monkeypatch.setattr(examination, "PAUSE_ON_AWS", 10)

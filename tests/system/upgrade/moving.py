@@ -45,6 +45,8 @@ def answers(workload, cut):
         said[tenant, "report"] = {name: client.call("GET", report)["totals"][name] for name in ("runs", "succeeded")}
         for path in (f"/runs?{past}", f"/audit?{past}", "/secrets", "/webhooks", "/tasks"):
             said[tenant, path] = client.call("GET", path)["items"]
+        # The entry for a delayed run that is put after the cut is filed under the start of its minute.
+        said[tenant, f"/audit?{past}"] = [e for e in said[tenant, f"/audit?{past}"] if e["action"] != "delayed.put"]
         for task in said[tenant, "/tasks"]:
             del task["last_run"], task["next_run_at"]
         for run in said[tenant, f"/runs?{past}"]:

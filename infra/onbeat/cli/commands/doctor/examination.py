@@ -12,8 +12,8 @@ from onbeat.cli.client import Client, Refused, connect
 from onbeat.cli.commands.doctor import run_checks, stack_checks
 from onbeat.cli.commands.doctor.canaries import Canaries, key_description, new_tenant_name
 from onbeat.cli.commands.doctor.check import Failed, Installation, Skipped, Waiting
-from onbeat.cli.stack import AwsFailure, MissingResource, Stack, calling_aws
 from onbeat.cli.output import Failure
+from onbeat.cli.stack import AwsFailure, MissingResource, Stack, calling_aws
 
 Check = Callable[[Installation], Waiting[str]]
 
