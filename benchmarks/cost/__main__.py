@@ -15,7 +15,7 @@ from benchmarks.cost.limits import Limits
 from benchmarks.cost.overview import open_overview_month
 from benchmarks.cost.workloads import COST_CASES, LOAD_CASES
 
-PAGE = Path(__file__).parents[2] / "docs/cost.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/cost.md"
 PRICED = COST_CASES | delayed.DELAYED_CASES
 CASES = PRICED | LOAD_CASES
 
@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--limits", type=json.loads, default={}, help="""AWS's, as in '{"concurrency": 10}'""")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1, help="how many cases to play at once")
-    parser.add_argument("--write", action="store_true", help="also replace the tables in docs/cost.md")
+    parser.add_argument("--write", action="store_true", help="also replace the tables in docs/reference/cost.md")
     given = parser.parse_args()
     if unknown := [name for name in given.cases if name not in CASES]:
         parser.error(f"there is no case {unknown[0]}")
@@ -48,7 +48,7 @@ def main() -> None:
     # A large case holds millions of objects, which the collector would otherwise walk again and again.
     gc.set_threshold(200_000, 20, 100)
     if not given.write:
-        stack.cache_folder = PAGE.parents[1] / ".cost_cache"
+        stack.cache_folder = PAGE.parents[2] / ".cost_cache"
     cases = {}
     for name in given.cases or CASES:
         case = CASES[name].scaled(given.size if given.cases or name in LOAD_CASES else 1)

@@ -1,4 +1,4 @@
-"""What AWS does not promise, and the simulation has to assume. Times are in milliseconds. docs/cost.md lists them."""
+"""What AWS does not promise, and the simulation has to assume. Times are in milliseconds."""
 
 # A request's median round trip, and the sigma of its log-normal spread.
 ROUND_TRIP = {"dynamodb": 6, "sqs": 15, "lambda": 25, "ssm": 20, "events": 20, "stepfunctions": 30}

@@ -1,4 +1,4 @@
-"""The tables of docs/cost.md. Each argument is a dictionary of results, by the name of the case."""
+"""The tables of docs/reference/cost.md. Each argument is a dictionary of results, by the name of the case."""
 
 import math
 import re

@@ -249,7 +249,7 @@ def test_alarms_match_the_engines_alerts_name_their_runbooks_and_tell_the_topic(
     }
     service = full["Sweep/Function"]["Environment"]["Variables"]["ONBEAT_SERVICE"]
     assert all(each["Dimensions"] == [{"Name": "service", "Value": service}] for each in own)
-    assert all("docs/runbooks.md" in as_text(each["AlarmDescription"]) for each in own)
+    assert all("docs/reference/runbooks.md" in as_text(each["AlarmDescription"]) for each in own)
     assert all(each["AlarmActions"] and "Runbook: " in as_text(each["AlarmDescription"]) for each in alarms)
     assert full["Monitoring/SilentTick"]["TreatMissingData"] == "breaching"
     assert full["Monitoring/StreamAge"]["MetricName"] == "IteratorAge"
@@ -307,14 +307,14 @@ def test_eventbridge_may_use_the_queues_only_for_the_stacks_rules_and_the_key_on
 def test_the_docs_name_an_endpoint_for_each_service_that_the_executor_calls(plain):
     names = {"events": "EventBridge"}
     called = {action.partition(":")[0] for each in plain.statements("Executor") for action in listed(each["Action"])}
-    (row,) = [line for line in (ROOT / "docs" / "aws.md").read_text().splitlines() if line.startswith("| `vpc`")]
+    (row,) = [line for line in (ROOT / "docs/reference/aws.md").read_text().splitlines() if line.startswith("| `vpc`")]
 
     assert [each for each in called - {"logs"} if names.get(each, each).lower() not in row.lower()] == []
 
 
 def test_the_docs_create_a_user_whose_address_can_recover_the_account(full):
     (recovery,) = full["SignIn/Pool"]["AccountRecoverySetting"]["RecoveryMechanisms"]
-    command = (ROOT / "docs" / "aws.md").read_text().partition("admin-create-user")[2].partition("\naws ")[0]
+    command = (ROOT / "docs/reference/aws.md").read_text().partition("admin-create-user")[2].partition("\naws ")[0]
 
     assert recovery["Name"] == "verified_email"
     assert "Name=email_verified,Value=true" in command

@@ -34,7 +34,7 @@ def test_rescan_says_how_to_turn_it_on(onbeat):
 
 
 def test_the_cli_page_names_every_command():
-    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
     commands = typer.main.get_group(build_app()).commands
     assert [name for name in commands if not re.search(rf"`(onbeat )?{name}[ `]", page)] == []
 

@@ -65,7 +65,7 @@ def page(browser, refusals):
 def server(browser, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     (folder / "page.js").write_text(
-        re.search(r"```js\n(.*?)```", (HERE / "../../docs/console.md").read_text(), re.S)[1]
+        re.search(r"```js\n(.*?)```", (HERE / "../../docs/reference/console.md").read_text(), re.S)[1]
     )
     with Server(folder / "data", "--jobs", "shop:jobs", env={"PYTHONPATH": str(HERE)}, cwd=folder) as started:
         yield started

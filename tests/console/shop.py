@@ -1,4 +1,4 @@
-"""The plugin that the browser tests load. Its page is the example in docs/console.md, which they write out."""
+"""The plugin that the browser tests load. Its page is the example in docs/reference/console.md."""
 
 from datetime import date, datetime
 from decimal import Decimal

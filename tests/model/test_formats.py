@@ -152,7 +152,7 @@ def present():
 
 def test_every_addition_is_accounted_for_and_nothing_has_gone():
     known = {line.replace("Firing.", "OpenAlert.") for line in FORMAT_1}
-    assert present() - known == ADDED.keys(), "see 'Changing it' in docs/storage.md"
+    assert present() - known == ADDED.keys(), "see 'Changing it' in docs/internals/storage.md"
     assert known - present() == set()
 
 

@@ -13,7 +13,7 @@ def steady(text):
 
 
 def test_the_manuals_commands_print_what_it_shows(tmp_path, monkeypatch, capsys):
-    steps = re.findall(r"^\$ onbeat (.+)\n((?:[^$`].*\n)*)", (ROOT / "docs/rescan.md").read_text(), re.MULTILINE)
+    steps = re.findall(r"^\$ onbeat (.+)\n((?:[^$`].*\n)*)", (ROOT / "docs/guides/rescan.md").read_text(), re.MULTILINE)
     assert len(steps) > 10
     monkeypatch.chdir(ROOT)
     with Server(tmp_path / "data", env={"ONBEAT_RESCAN": "on"}) as server:

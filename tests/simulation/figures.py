@@ -9,7 +9,7 @@ COUNTS = ("runs", "on_time", "late", "missed", "succeeded", "failed", "skipped",
 
 
 def count_of(rows):
-    """Returns the counts by task, from runs as they are stored, by the rules of docs/monitoring.md."""
+    """Returns the counts by task, from runs as they are stored, by the rules of docs/reference/monitoring.md."""
     tasks = defaultdict(Counter)
     for row in rows:
         first = row["earlier"][0] if "earlier" in row else row

@@ -1,4 +1,4 @@
-"""The promises of docs/guarantees.md, checked on stored JSON, calls and events. It shares no code with the engine."""
+"""The promises of docs/reference/guarantees.md, checked on stored JSON, calls and events without the engine."""
 
 import json
 from collections import defaultdict

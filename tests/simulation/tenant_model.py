@@ -1,4 +1,4 @@
-"""The promises of docs/guarantees.md for one tenant, checked on its stored JSON, calls and events."""
+"""The promises of docs/reference/guarantees.md for one tenant, checked on its stored JSON, calls and events."""
 
 from collections import Counter, defaultdict
 

@@ -10,13 +10,13 @@ from tests.support.server import ONBEAT, eventually
 
 
 @contextmanager
-def running_agent(url, key, *flags, home=None):
+def running_agent(url, key, *flags, home=None, command=ONBEAT):
     """Yields the process once it has found the server. Its `said()` is what it has printed."""
     env = os.environ | {"ONBEAT_URL": url, "ONBEAT_TOKEN": key} | ({"HOME": str(home)} if home else {})
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(
-            [*ONBEAT, "agent", *flags], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            [*command, "agent", *flags], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         ) as process,
     ):
         process.said = Path(log.name).read_text

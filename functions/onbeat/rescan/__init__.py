@@ -1,4 +1,4 @@
-"""The rescan plugin: evaluates again only the container images that a change touches. docs/rescan.md is the manual."""
+"""The rescan plugin: evaluates again only the container images that a change touches."""
 
 import os
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""Onbeat as a CDK construct. docs/aws.md is its manual."""
+"""Onbeat as a CDK construct. docs/reference/aws.md is its manual."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

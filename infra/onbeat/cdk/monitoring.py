@@ -21,7 +21,7 @@ MINUTE = cdk.Duration.minutes(1)
 FIVE_MINUTES = cdk.Duration.minutes(5)
 ABOVE = cloudwatch.ComparisonOperator.GREATER_THAN_THRESHOLD
 FROM = cloudwatch.ComparisonOperator.GREATER_THAN_OR_EQUAL_TO_THRESHOLD
-_RUNBOOK = "Runbook: docs/aws.md#alarms"
+_RUNBOOK = "Runbook: docs/reference/aws.md#alarms"
 
 
 class _Rule(NamedTuple):
@@ -84,9 +84,8 @@ class Monitoring(Construct):
         for name, function in watched.functions.items():
             self._capacity(name, function)
         for name, rule in _ALERTS.items() if watched.engine_metrics else ():
-            description = (
-                f"{rule.meaning}. Runbook: {rule.kind} in docs/runbooks.md, or {watched.url}/runbooks/{rule.kind}"
-            )
+            runbook = f"{rule.kind} in docs/reference/runbooks.md, or {watched.url}/runbooks/{rule.kind}"
+            description = f"{rule.meaning}. Runbook: {runbook}"
             self._alarm(name, self._own(rule.gauge, "Maximum"), rule.comparison, rule.threshold, description)
         if dashboard:
             self._dashboard(stream_age, dead_letters)

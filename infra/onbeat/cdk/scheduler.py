@@ -51,7 +51,7 @@ class _TaskId(Document):
 
 
 class Scheduler(Construct):
-    """A whole Onbeat. docs/aws.md describes each option."""
+    """A whole Onbeat. docs/reference/aws.md describes each option."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Documents that are stored. Each says where it lives and which indexes hold it; docs/storage.md lists them."""
+"""Documents that are stored. Each says where it lives and which indexes hold it. See docs/internals/storage.md."""
 
 import hashlib
 import re
@@ -59,7 +59,7 @@ class Record(Document):
 
     @property
     def format_version(self) -> int:
-        """The oldest format whose readers understand this record as it stands. docs/storage.md lists the formats."""
+        """The oldest format whose readers understand this record as it stands."""
         return 1
 
     @classmethod

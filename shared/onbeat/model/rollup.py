@@ -1,4 +1,4 @@
-"""Roll-ups: what reports are made from, kept long after the runs. docs/monitoring.md describes them.
+"""Roll-ups: what reports are made from, kept long after the runs. docs/reference/monitoring.md describes them.
 
 A `Ledger` has one short entry for each run, under the run's id, so counting a run twice changes nothing. A `Summary`
 adds up the ledgers of an hour or a day. It only saves work: without one, a report reads what it was made from.

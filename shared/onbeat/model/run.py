@@ -1,4 +1,4 @@
-"""A run: one slot, event or request, and every attempt at it. docs/runs.md draws the states."""
+"""A run: one slot, event or request, and every attempt at it. docs/reference/runs.md draws the states."""
 
 import re
 from datetime import datetime, timedelta

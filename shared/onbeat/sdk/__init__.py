@@ -1,6 +1,6 @@
 """What authors of jobs and plugins import. These names are public; the modules behind them are not.
 
-docs/jobs.md is the reference.
+docs/reference/jobs.md is the reference.
 """
 
 from onbeat.model.errors import (

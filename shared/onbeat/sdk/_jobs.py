@@ -139,7 +139,7 @@ class Jobs:
         return declare
 
     def add_page(self, name: str, title: str, script: Traversable | str) -> None:
-        """Adds a page to the console. `script` is the file of an ES module; docs/console.md says what it exports."""
+        """Adds a page to the console. `script` is the file of an ES module, as in docs/reference/console.md."""
         if not re.fullmatch(r"[a-z][a-z0-9-]{0,39}", name):
             raise BadPlugin(f"the page {name!r} must be named with 1 to 40 of a-z 0-9 -")
         self._pages.append(PageDefinition(name, title, Path(script) if isinstance(script, str) else script))

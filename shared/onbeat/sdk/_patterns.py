@@ -7,7 +7,7 @@ from onbeat.rules.patterns import compile_pattern
 
 
 class EventPattern:
-    """The language of event triggers, which docs/patterns.md describes. One can be shared between threads."""
+    """The language of event triggers, which docs/reference/patterns.md describes. One can be shared between threads."""
 
     def __init__(self, pattern: Any, field: str = "pattern") -> None:
         """Raises `Invalid`, naming the bad part by its path under `field`."""

@@ -1,4 +1,4 @@
-"""Runs docs/customers.md as it is written."""
+"""Runs docs/guides/customers.md as it is written."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.server import Server, eventually
 
-GUIDE = (Path(__file__).parents[3] / "docs/customers.md").read_text()
+GUIDE = (Path(__file__).parents[3] / "docs/guides/customers.md").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Runs docs/on-call.md as it is written, against a PagerDuty stand-in and a local mail server."""
+"""Runs docs/guides/on-call.md as it is written, against a PagerDuty stand-in and a local mail server."""
 
 import json
 import re
@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.guides import blocks, command
 from tests.support.pagerduty import ROUTING_KEY, PagerDuty
 from tests.support.receiver import Reply
 from tests.support.server import Server, eventually
 from tests.support.smtp import MailServer
-from tests.system.e2e.test_real_systems_guides import blocks, command
 
 PAGING, UNDOING, MAINTAINING = (block.splitlines() for block in blocks("on-call.md", "sh"))
 

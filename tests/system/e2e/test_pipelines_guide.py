@@ -1,4 +1,4 @@
-"""Runs docs/pipelines.md as it is written, and kills a server in the middle of a backfill."""
+"""Runs docs/guides/pipeline.md as it is written, and kills a server in the middle of a backfill."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.support.receiver import Receiver, Reply
 from tests.support.server import Server, eventually
 
-GUIDE = (Path(__file__).parents[3] / "docs/pipelines.md").read_text().partition("## `as_of`")[0]
+GUIDE = (Path(__file__).parents[3] / "docs/guides/pipeline.md").read_text()
 
 
 def test_the_guide_builds_its_pipeline_from_an_empty_file(tmp_path):

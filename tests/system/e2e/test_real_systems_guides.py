@@ -1,29 +1,15 @@
-"""Runs "Call an API that needs OAuth" and "Replace a crontab on AWS" as they are written, against stand-ins."""
+"""Runs "Call an API that needs OAuth" and "Replace a crontab" as they are written, against stand-ins."""
 
 import re
-import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.support.agent import running_agent
+from tests.support.guides import blocks, command
 from tests.support.providers import OAuthProvider, Sts, form_of
 from tests.support.receiver import Receiver
 from tests.support.server import Server
-
-DOCS = Path(__file__).parents[3] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
-
-
-def command(server, line, **options):
-    words = shlex.split(line.replace("\\\n", ""), comments=True)
-    done = server.cli(*words[1:], cwd=server.folder.parent, **options)
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 @pytest.fixture
@@ -36,17 +22,16 @@ def test_call_an_api_that_needs_oauth(server, receiver, tmp_path):
     provider = OAuthProvider(receiver, "onbeat", "the client's secret")
     receiver.answer(path := "/v1/reports/2030-02-01/eu%20west", provider.guard)
     (tmp_path / "report.yaml").write_text(
-        re.sub(r"https://\w+\.example\.com", receiver.url(""), blocks("requests.md", "yaml")[0])
+        re.sub(r"https://\w+\.example\.com", receiver.url(""), blocks("oauth.md", "yaml")[0])
     )
     printed = [
-        command(server, line, input="the client's secret\n").stdout
-        for line in blocks("requests.md", "sh")[0].splitlines()
+        command(server, line, input="the client's secret\n").stdout for line in blocks("oauth.md", "sh")[0].splitlines()
     ]
 
     (request,) = receiver.requests(path)
     assert (request.query, form_of(request)) == ("since=2030-01-31", {"title": "Report for 01 February", "pages": "3"})
     assert form_of(*receiver.requests("/token"))["scope"] == "reports"
-    shown = blocks("requests.md", "text")[0].replace("https://api.example.com", receiver.url("")).splitlines()
+    shown = blocks("oauth.md", "text")[0].replace("https://api.example.com", receiver.url("")).splitlines()
     assert [line for line in printed[2].splitlines() if line in shown] == [line for line in shown if line != "..."]
     everything = "".join(printed) + server.log + str(server.items("/runs"))
     assert ("issued-token" in everything, "client's secret" in everything) == (False, False)
@@ -72,15 +57,15 @@ def test_a_request_is_signed_as_the_tenant_s_role(receiver, tmp_path):
     "more", ["", "SHELL=/bin/bash\nDB_PASSWORD=hunter22\n@daily printf '[\\%s]' \"it's\ta\" $DB_PASSWORD\n"]
 )
 def test_replace_a_crontab(server, tmp_path, more):
-    (tmp_path / "crontab.txt").write_text(blocks("agents.md", "cron")[0] + more)
-    importing, applying, issuing = blocks("agents.md", "sh")[0].splitlines()
+    (tmp_path / "crontab.txt").write_text(blocks("crontab.md", "cron")[0] + more)
+    importing, applying, issuing = blocks("crontab.md", "sh")[0].splitlines()
     imported = command(server, importing.partition(">")[0])
     (tmp_path / "tasks.yaml").write_text(imported.stdout)
     command(server, applying)
     key = command(server, issuing).stdout.strip()
 
     printed = re.search(r"(?ms)^onbeat agent .*", imported.stderr)[0]
-    assert more or printed == blocks("agents.md", "sh")[1]
+    assert more or printed == blocks("crontab.md", "sh")[1]
     assert "hunter22" not in printed
     # A shell reads it, as one would on the host.
     words = subprocess.check_output(["sh", "-c", f"printf '%s\\0' {printed}"], text=True).split("\0")[2:-1]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.sdk.watching import ended
+from tests.support.agent import running_agent
+from tests.support.guides import blocks
 from tests.support.receiver import Reply
 from tests.support.server import Server, eventually
 
@@ -42,13 +45,71 @@ def server(command, tmp_path):
         yield server
 
 
-def test_a_built_wheel_serves_from_a_fresh_environment(server, tmp_path, receiver):
-    (tmp_path / "tasks.yaml").write_text(f"name: tick\ntrigger: {{every: 1s}}\ntarget:\n  url: {receiver.url('/t')}\n")
-    applied = server.cli("apply", "tasks.yaml", cwd=tmp_path, env={"PYTHONPATH": "", "ONBEAT_DATA": ""})
-    assert (applied.stdout, applied.stderr) == ("created tick\n1 created.\n", "")
-    assert receiver.wait_for_requests("/t")[0].json["task"] == "tick"
-    assert b"<html" in server.request("GET", "/").data
-    assert server.stop() == 0
+@pytest.fixture(scope="module")
+def from_git(tmp_path_factory):
+    """`onbeat`, installed from the URL of a repository that has the checkout's source as it now stands."""
+    folder = tmp_path_factory.mktemp("from-git")
+    git = ["git", "--git-dir", folder / "onbeat.git", "--work-tree", CHECKOUT]
+    git += ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    source = ["pyproject.toml", "README.md", "shared", "functions", "infra"]
+    for arguments in (["init", "-q"], ["add", *source], ["commit", "-qm", "Source"]):
+        subprocess.run([*git, *arguments], cwd=CHECKOUT, check=True)
+    uv("venv", "--python", sys.executable, "env", cwd=folder)
+    url = f"git+{(folder / 'onbeat.git').as_uri()}"
+    uv("pip", "install", "--python", "env", "-c", CHECKOUT / "requirements/runtime.txt", url, cwd=folder)
+    return [folder / "env/bin/onbeat"]
+
+
+@pytest.mark.parametrize("installed", ["command", "from_git"])
+def test_once_it_is_installed_the_readmes_example_an_agent_and_the_client_work(
+    request, installed, tmp_path, monkeypatch
+):
+    (onbeat,) = command = request.getfixturevalue(installed)
+    monkeypatch.setenv("PYTHONPATH", "")
+    monkeypatch.setenv("PATH", f"{onbeat.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def shell(script):
+        script = script.replace(". .venv/bin/activate", "").replace("http://127.0.0.1:8080", server.url)
+        done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, capture_output=True, text=True, timeout=200)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    with Server(tmp_path / ".onbeat", "--demo", "--allow-commands", command=command, cwd=tmp_path) as server:
+        assert str(onbeat.parents[1]) in shell("python -c 'import onbeat.client as c; print(c.__file__)'")
+        example = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)[1]
+        assert re.search(r"nightly-report +succeeded", shell(example))
+        assert b"<html" in server.request("GET", "/").data
+
+        server.call("POST", "/tasks", {"name": "there", "target": {"agent": "db", "command": "echo from afar"}})
+        with running_agent(server.url, server.token, "--queue", "db", "--allow", "echo *", command=command):
+            assert "from afar" in shell("onbeat trigger there --wait && onbeat logs there")
+
+        for program, printed in zip(blocks("client.md", "python"), blocks("client.md", "text"), strict=True):
+            (tmp_path / "app.py").write_text(program)
+            assert shell(blocks("client.md", "sh")[0] + "python app.py") == printed
+
+
+def test_the_guides_job_is_tested_packaged_and_run(command, tmp_path):
+    job, test, _ = blocks("python-jobs.md", "python")
+    for name, text in (
+        ("tally.py", job),
+        ("test_tally.py", test),
+        ("pyproject.toml", blocks("python-jobs.md", "toml")[0]),
+    ):
+        (tmp_path / name).write_text(text)
+    subprocess.run(
+        [sys.executable, "-c", "import test_tally as t; t.test_it_adds_one_every_five_minutes()"],
+        cwd=tmp_path,
+        check=True,
+    )
+    uv("pip", "install", "--python", sys.executable, "--target", tmp_path / "site", ".", cwd=tmp_path)
+    with Server(tmp_path / "data", command=command, env={"PYTHONPATH": str(tmp_path / "site")}) as server:
+        done = [
+            server.cli(*shlex.split(line, comments=True)[1:]) for line in blocks("python-jobs.md", "sh")[1].splitlines()
+        ]
+    assert ("demo:tally:add" in done[0].stdout, "The total is now" in done[2].stdout) == (True, True)
+    assert (done[3].returncode, "params.by" in done[3].stderr) == (1, True)
 
 
 def test_the_example_plugin_is_found_and_runs(server, receiver):
@@ -86,7 +147,9 @@ def mypy(command, tmp_path_factory):
 
 @pytest.fixture
 def tutorial_job():
-    return re.search(r"`tally.py`:\s+```python\n(.*?)```", (CHECKOUT / "docs/tutorial.md").read_text(), re.DOTALL)[1]
+    return re.search(
+        r"`tally.py`:\s+```python\n(.*?)```", (CHECKOUT / "docs/guides/python-jobs.md").read_text(), re.DOTALL
+    )[1]
 
 
 def test_the_tutorials_job_passes_strict_mypy(mypy, tutorial_job):
@@ -96,6 +159,13 @@ def test_the_tutorials_job_passes_strict_mypy(mypy, tutorial_job):
 def test_mypy_catches_a_job_that_misuses_the_sdk(mypy, tutorial_job):
     report = mypy(tutorial_job.replace("    return ", '    ctx.progress(done="half")\n    return '))
     assert 'Argument "done" to "progress" of "JobContext" has incompatible type "str"; expected "int"' in report
+
+
+def test_mypy_knows_what_each_client_returns(mypy):
+    for program in blocks("client.md", "python"):
+        assert mypy(program) == "Success: no issues found in 1 source file\n"
+    report = mypy(program.replace("await onbeat", "onbeat").replace('state="succeeded"', 'state="done"'))
+    assert re.findall(r"\[([a-z-]+)]$", report, re.MULTILINE) == ["unused-coroutine", "arg-type"]
 
 
 def test_every_installed_package_is_marked_as_typed(command):

@@ -1,6 +1,6 @@
 """Readers of SBOMs, advisories and VEX documents. They raise only `Unreadable`, `Invalid` and `TooLarge`.
 
-docs/rescan-formats.md is the reference.
+docs/reference/rescan-formats.md is the reference.
 """
 
 from onbeat.rescan.formats.osv import read_advisories

@@ -1,6 +1,6 @@
 """Which advisories and VEX statements apply to a package. Every function is pure.
 
-docs/rescan-formats.md is the reference.
+docs/reference/rescan-formats.md is the reference.
 """
 
 from onbeat.rescan.matching.judgement import Judgement, judge

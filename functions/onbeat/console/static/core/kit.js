@@ -1,4 +1,4 @@
-// What a plugin's page is handed. Every name here is public: docs/console.md lists them.
+// What a plugin's page is handed. Every name here is public: docs/reference/console.md lists them.
 
 import { button, dialog, field, input, select, toast } from "../ui/actions.js";
 import { choiceFilter, filters, list, searchFilter } from "../ui/lists.js";

@@ -132,7 +132,7 @@ def _judged(name: str, check: Check, onbeat: Installation) -> Waiting[Result]:
     except MissingResource as missing:
         return Result(name, "failed", str(missing), "Deploy the release that this command belongs to.")
     except AwsFailure as failure:
-        remedy = "See that the resource exists, and that you have the permissions in docs/aws.md#proving-a-deployment."
+        remedy = "Check that the resource exists, and the permissions in docs/reference/aws.md#proving-a-deployment."
         return Result(name, "failed", str(failure), remedy)
     except Failure as failure:
         remedy = onbeat.remedy("Read the log of Api, and see that Lambda does not throttle it.")

@@ -106,7 +106,7 @@ def dead_letters(onbeat: Installation) -> Waiting[str]:
         remedies.append(_DRIFT)
     if depth := sum(int(queue[name]) for name in counts):
         details.append(f"The dead-letter queue holds about {output.counted(depth, 'message')}.")
-        remedies.append("Read them, then redrive or delete them: see docs/aws.md#the-dead-letter-queue.")
+        remedies.append("Read them, then redrive or delete them: see docs/reference/aws.md#the-dead-letter-queue.")
     if details:
         raise Failed(" ".join(details), " ".join(remedies))
     return "It is empty, and the queues, the table's stream and the bus rule send their failures to it."
