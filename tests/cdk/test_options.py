@@ -10,6 +10,7 @@ from tests.cdk.templates import as_text, listed, new_app, synthesise
 
 pytestmark = pytest.mark.heavy
 
+COLLECTOR = {"OTEL_EXPORTER_OTLP_ENDPOINT": "https://collector.example"}
 UNITS = {"reads": 5, "writes": 5}
 EXISTING = {"table": "old", "stream_arn": "arn:aws:dynamodb:us-east-1:123456789012:table/old/stream/1", "bucket": "old"}
 
@@ -219,6 +220,9 @@ def test_a_task_definition_without_a_cluster_is_refused_at_synth(scheduler):
         ({"sla_classes": {"gold": {"start_witin": "5s"}}}, "sla_classes.gold.start_witin: unknown field"),
         ({"allowed_targets": "arn:aws:sqs:*"}, "allowed_targets: must be a list"),
         ({"allowed_targets": ["*"]}, r"allowed_targets\[0\]: must be a function, queue"),
+        ({"otel": {"OTEL_SERVICE_NAME": "a"}}, "otel: .*OTEL_EXPORTER_OTLP_ENDPOINT"),
+        ({"otel": COLLECTOR | {"PATH": "/"}}, "otel: .*OTEL_"),
+        ({"otel": COLLECTOR | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}}, "otel: can send only"),
         ({"identity": "cognito"}, "identity: must be"),
         ({"reserved_concurrency": {"api": 5}}, "reserved_concurrency.api"),
         ({"reserved_concurrency": {"Api": 0}}, "reserved_concurrency.Api: must be greater than or equal to 2"),

@@ -4,17 +4,21 @@ To add the new ones: `python -m tests.compatibility.test_public_names`.
 """
 
 import inspect
+import re
 from pathlib import Path
+from typing import get_origin
 
 import typer.main
 
 import onbeat.cdk
+import onbeat.client
 import onbeat.sdk
 import onbeat.testing
 from onbeat.api.http.openapi import openapi
 from onbeat.api.routes.plugins import plugin_routes
 from onbeat.api.routes.resources import ROUTES
 from onbeat.cli.main import build_app
+from onbeat.client._methods import Call, Listing, Resource
 from onbeat.local.config import Config
 from onbeat.local.metrics import PrometheusMetrics
 from onbeat.sdk._plugins import load_plugins
@@ -52,33 +56,51 @@ def signature(name, function):
             yield f"python {name}({place}{parameter.name}{'' if parameter.default is parameter.empty else '='})"
 
 
+def members(kind, full, *, with_constructor):
+    for ours in (base for base in getattr(kind, "__mro__", ()) if base.__module__.startswith("onbeat.")):
+        for field, annotation in inspect.get_annotations(ours).items():
+            if not field.startswith("_"):
+                yield f"python {full}.{field}"
+                if Resource in getattr(resource := get_origin(annotation), "__mro__", ()):
+                    yield from members(resource, f"{full}.{field}", with_constructor=False)
+        for member, value in vars(ours).items():
+            public = not member.startswith(("_", "model_")) or (member == "__init__" and with_constructor)
+            if public and isinstance(value, Call | Listing):
+                yield from signature(f"{full}.{member}", value.__wrapped__)
+            elif public and inspect.isfunction(value) and ours is not Resource:
+                yield from signature(f"{full}.{member}", value)
+            elif public and isinstance(value, property):
+                yield f"python {full}.{member}"
+
+
 def python_names():
     # Onbeat makes these, so their constructors are private.
     handed_out = ("Context", "JobContext", "RouteContext", "Store", "Blobs", "Transaction")
-    for module in (onbeat.sdk, onbeat.testing, onbeat.cdk):
+    for module in (onbeat.sdk, onbeat.testing, onbeat.cdk, onbeat.client):
         for name in module.__all__:
             thing, full = getattr(module, name), f"{module.__name__}.{name}"
             yield from signature(full, thing) if inspect.isfunction(thing) else [f"python {full}"]
-            for ours in (base for base in getattr(thing, "__mro__", ()) if base.__module__.startswith("onbeat.")):
-                yield from (f"python {full}.{f}" for f in inspect.get_annotations(ours) if not f.startswith("_"))
-                for member, value in vars(ours).items():
-                    public = not member.startswith(("_", "model_")) or (member == "__init__" and name not in handed_out)
-                    if public and inspect.isfunction(value):
-                        yield from signature(f"{full}.{member}", value)
-                    elif public and isinstance(value, property):
-                        yield f"python {full}.{member}"
+            made_by_users = name.endswith("Client") if module is onbeat.client else name not in handed_out
+            yield from members(thing, full, with_constructor=made_by_users)
 
 
 def public_names():
     return {*routes(), *commands(), *python_names(), *(f"setting {name}" for name in Config.model_fields)}
 
 
+def to_promise(names):
+    """Leaves out private arguments, and what the client's errors inherit from the server's."""
+    return {name for name in names if not re.search(r"\(_|^python onbeat\.client\.\w+\.faults$", name)}
+
+
 def test_nothing_public_has_gone_and_everything_new_is_written_down():
     promised, present = set(SNAPSHOT.read_text().splitlines()), public_names()
     assert sorted(promised - present) == [], "programs that use these would break"
-    assert sorted(present - promised) == [], "if these are meant to be public for good, add them to the snapshot"
+    assert sorted(to_promise(present) - promised) == [], (
+        "if these are meant to be public for good, add them to the snapshot"
+    )
 
 
 if __name__ == "__main__":
     known = set(SNAPSHOT.read_text().splitlines()) if SNAPSHOT.exists() else set()
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(known | public_names())))
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(known | to_promise(public_names()))))

@@ -5,6 +5,7 @@ import random
 import sqlite3
 import stat
 import threading
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -17,7 +18,8 @@ from onbeat.engine.tenants.secrets import signing_keys
 from onbeat.local.folder import CannotStart, DataFolder
 from onbeat.local.options import GRACE
 from onbeat.ports.store import Key, Put
-from tests.compatibility.record_format import play
+from tests.compatibility.story import play
+from tests.support.world import HANG
 
 EVERY_SLOT = {"trigger": {"every": "1m"}, "misfire": "all", "overlap": "queue"}
 
@@ -86,6 +88,28 @@ def test_a_cut_over_loses_and_doubles_no_slot(offline, open_folder):
     new.request("POST", "/tasks/usual/backfill", {"from": "2030-01-07T00:05:00Z", "to": new.now.isoformat()})
     new.settle()
     assert sorted(called("usual")) == called("every-slot")
+
+
+def test_a_quota_that_a_stack_has_spread_over_stripes_is_whole_on_one_machine(offline, open_folder):
+    old = open_folder("old", stripes=4, striped_from=5)
+    old.request("PUT", "/tenants/acme", {"max_concurrent_runs": 40, "allowed_targets": ["https://target.example"]})
+    old.register("sync", "acme", overlap="allow", retry={"max_attempts": 1})
+    old.targets.behave("sync", HANG)
+
+    def start(world, count):
+        for _ in range(count):
+            world.request("POST", "/tasks/sync/trigger", headers={"Onbeat-Tenant": "acme"})
+            world.run_for("1s")
+
+    start(old, 12)
+    assert old.engine.store.query("pool#acme#quota:max_concurrent_runs/0", limit=1)
+    offline("backup", "b", "--data", "old")
+    offline("restore", "b", "--data", "new", "--resume")
+    recover((new := open_folder("new", old)).engine)
+    new.targets.behave("sync", HANG)
+    new.settle()
+    start(new, 42)
+    assert Counter(new.states(tenant="acme")) == {"failed": 12, "running": 40, "waiting": 2}
 
 
 def test_what_the_change_feed_had_not_come_to_is_acted_on_once(offline, open_folder):

@@ -19,7 +19,7 @@ from onbeat.handlers import preflight
 from onbeat.handlers.sharding import WRITERS_REREAD_AFTER, record_list_shards
 from onbeat.model.errors import Unavailable
 from onbeat.model.run import run_list
-from tests.compatibility.record_format import play, read
+from tests.compatibility.story import play, read
 from tests.handlers.conftest import aws, services  # noqa: F401 (fixtures)
 from tests.handlers.lambdas import PLATFORM, Context, sample
 from tests.support.world import FakeClock, World
