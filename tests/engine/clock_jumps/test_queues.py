@@ -1,14 +1,12 @@
 """Runs that were waiting, or were refused, when a clock that had run ahead was corrected."""
 
 from datetime import timedelta
-from functools import partial
 
 import pytest
 
-from onbeat.engine.background import passes
 from onbeat.ports.targets import Outcome
 from tests.engine import acts
-from tests.engine.background.test_clock_jumps import shift
+from tests.engine.clock_jumps.jumps import shift
 from tests.support.world import HANG, SUCCEED
 
 DAY = timedelta(days=1)
@@ -16,7 +14,6 @@ DAY = timedelta(days=1)
 
 @pytest.fixture
 def ahead(world):
-    world.tick = partial(passes.run_passes, world.engine, passes.passes_of("tick"))
     world.run_for("1s")
     shift(world, DAY)
     world.tick()
