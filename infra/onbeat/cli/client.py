@@ -42,6 +42,8 @@ def segment(name: str) -> str:
     """A user's word as one step of a path."""
     try:
         return _exchange.segment(name)
+    except UnicodeError:
+        raise Failure("An argument is not valid UTF-8.") from None
     except ValueError as error:
         raise Failure(f"{error}.") from None
 

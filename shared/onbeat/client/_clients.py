@@ -1,9 +1,10 @@
 """The two clients. They have the same methods, and differ only in how they wait."""
 
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any, Self
 
-from onbeat.client._exchange import Exchange, Plan, Response
+from onbeat.client._exchange import Exchange, Plan, Response, seconds
 from onbeat.client._methods import Call, Resource, Transport
 from onbeat.client._resources import Alerts, Delayed, Events, Runs, Tasks
 from onbeat.client._transports import Awaiting, Blocking
@@ -24,7 +25,7 @@ class _Client(Resource[Transport]):
         token: str | Callable[[], str],
         *,
         tenant: str | None = None,
-        timeout: float = 60,
+        timeout: float | timedelta = 60,
         retries: int = 5,
         headers: Mapping[str, str] | None = None,
     ) -> None:
@@ -33,7 +34,8 @@ class _Client(Resource[Transport]):
         `tenant` is for a platform key that acts in another tenant. `timeout` is in seconds, for each try.
         """
         exchange = Exchange(url, token, tenant, retries, headers or {})
-        super().__init__(exchange, transport := self._make_transport(url, timeout))
+        transport: Any = self._make_transport(url, seconds(timeout))
+        super().__init__(exchange, transport)
         self.tasks, self.runs = Tasks(exchange, transport), Runs(exchange, transport)
         self.delayed, self.events = Delayed(exchange, transport), Events(exchange, transport)
         self.alerts = Alerts(exchange, transport)

@@ -68,9 +68,15 @@ Plan = Generator[Send | Sleep, Any, T]
 
 def segment(name: str) -> str:
     """Returns a user's word as one step of a path."""
+    if not isinstance(name, str):
+        raise ValueError(f"a name or a key must be text, not {type(name).__name__}")
     if name in ("", ".", ".."):
         raise ValueError(f"{name!r} is not a name")
-    return quote(name, safe=":", errors="replace")
+    return quote(name, safe=":")
+
+
+def seconds(duration: float | timedelta) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 def encoded(body: object) -> bytes:
@@ -81,7 +87,7 @@ def _plain(value: object) -> str | float:
     if isinstance(value, timedelta):
         return value.total_seconds()
     if not isinstance(value, datetime):
-        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+        raise ValueError(f"{type(value).__name__} cannot be sent as JSON")
     if value.tzinfo is None:
         raise ValueError(f"{value.isoformat()} has no time zone")
     return value.isoformat()
@@ -113,6 +119,8 @@ class Exchange:
             raise ValueError(f"url {error}") from None
         if retries < 0:
             raise ValueError("retries must not be negative")
+        if tenant == "":
+            raise ValueError("tenant is empty; leave it out to act in the token's own")
         self.url, self._token, self._retries = parse_url(url).url.rstrip("/"), token, retries
         self._headers = {"User-Agent": "onbeat-client", **headers, **({"Onbeat-Tenant": tenant} if tenant else {})}
         # The command line replaces these two. Someone is waiting there, and would rather be told.
@@ -170,9 +178,10 @@ class Exchange:
     ) -> Send:
         if not path.startswith("/"):
             raise ValueError("path must start with /")
-        # As a file of one line is read.
-        token = (self._token() if callable(self._token) else self._token).strip()
-        sent = {**self._headers, "Authorization": f"Bearer {token}"}
+        if not isinstance(token := self._token() if callable(self._token) else self._token, str):
+            raise ValueError(f"token must be text, or a plain function that returns text, not {type(token).__name__}")
+        # A token that was read from a file ends with a line break.
+        sent = {**self._headers, "Authorization": f"Bearer {token.strip()}"}
         data = body if body is None or isinstance(body, bytes) else encoded(body)
         if data:
             sent["Content-Type"] = "application/octet-stream" if isinstance(body, bytes) else "application/json"
@@ -181,7 +190,7 @@ class Exchange:
         if bad := [name for name, value in sent.items() if not re.fullmatch(r"[ -~]*", value)]:
             raise ValueError(f"the header {bad[0]} may hold only printable ASCII")
         given = {name: _in_query(value) for name, value in query.items() if value is not None}
-        asked = urlencode(given, doseq=True, errors="replace")
+        asked = urlencode(given, doseq=True)
         return Send(method, self.url + path + (f"?{asked}" if asked else ""), sent, data)
 
     def _refusal(self, response: Response) -> ApiError:

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any, Literal, TypeVar
 
 from onbeat.client._errors import ApiError
-from onbeat.client._exchange import Exchange, Plan, Response, Sleep, segment
+from onbeat.client._exchange import Exchange, Plan, Response, Sleep, seconds, segment
 from onbeat.client._methods import Call, Listing, Resource, Transport
 from onbeat.client._replies import Alert, Applied, Backfilled, LogLine, Page, Published, Run, RunState, Task, parse
 from onbeat.client._transports import Pages
@@ -31,6 +31,10 @@ def _parsed(kind: type[T], plan: Plan[Response]) -> Plan[T]:
 
 
 def _pages(exchange: Exchange, kind: type[T], path: str, /, **query: object) -> Pages[T]:
+    # The API takes an empty filter for none, so an unset variable would select every customer's runs.
+    if empty := [name for name, value in query.items() if value in ("", [], ()) and name not in ("prefix", "search")]:
+        raise ValueError(f"{empty[0]} is empty; leave it out to list all")
+
     def at(cursor: str | None) -> Plan[tuple[list[T], str | None]]:
         paging = {"limit": LATER_PAGES if cursor else FIRST_PAGE, "cursor": cursor}
         page = yield from _parsed(Page, exchange.request("GET", path, query=query | paging))
@@ -70,7 +74,7 @@ class Tasks(Resource[Transport]):
     ) -> Pages[Task]:
         """Yields the tasks by name. A label's value of None matches any value."""
         label = [name if value is None else f"{name}={value}" for name, value in (labels or {}).items()]
-        wanted = {"label": label, "state": state, "prefix": prefix, "search": search, "managed_by": managed_by}
+        wanted = {"label": label or None, "state": state, "prefix": prefix, "search": search, "managed_by": managed_by}
         return _pages(self._exchange, Task, "/tasks", **wanted)
 
     @Call
@@ -142,9 +146,9 @@ class Runs(Resource[Transport]):
         return _pages(self._exchange, LogLine, f"/runs/{segment(run_id)}/logs", after=after)
 
     @Call
-    def wait(self, run_id: str, *, timeout: float | None = None) -> Plan[Run]:
+    def wait(self, run_id: str, *, timeout: float | timedelta | None = None) -> Plan[Run]:
         """Returns the run once it is final, in whichever state. Raises `TimeoutError` after `timeout` seconds."""
-        began, pause = monotonic(), 0.05
+        began, pause, timeout = monotonic(), 0.05, None if timeout is None else seconds(timeout)
         while not (run := (yield from _parsed(Run, self._exchange.request("GET", f"/runs/{segment(run_id)}")))).final:
             left = LONGEST_POLL_SECONDS if timeout is None else timeout - (monotonic() - began)
             if left <= 0:

@@ -34,7 +34,11 @@ class Blocking:
             except StopIteration as end:
                 result: T = end.value
                 return result
-            answer = self._send(step) if isinstance(step, Send) else sleep(step.seconds)
+            if isinstance(step, Send):
+                answer = self._send(step)
+            else:
+                answer = None
+                sleep(step.seconds)
 
     def walk(self, pages: Pages[T]) -> Iterator[T]:
         cursor = None
