@@ -221,6 +221,7 @@ def test_a_task_definition_without_a_cluster_is_refused_at_synth(scheduler):
         ({"allowed_targets": "arn:aws:sqs:*"}, "allowed_targets: must be a list"),
         ({"allowed_targets": ["*"]}, r"allowed_targets\[0\]: must be a function, queue"),
         ({"otel": {"OTEL_SERVICE_NAME": "a"}}, "otel: .*OTEL_EXPORTER_OTLP_ENDPOINT"),
+        ({"otel": {"OTEL_EXPORTER_OTLP_ENDPOINT": "collector:4318"}}, "otel: needs an endpoint that starts with"),
         ({"otel": COLLECTOR | {"PATH": "/"}}, "otel: .*OTEL_"),
         ({"otel": COLLECTOR | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}}, "otel: can send only"),
         ({"identity": "cognito"}, "identity: must be"),

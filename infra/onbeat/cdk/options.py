@@ -42,6 +42,8 @@ def _usable_variables(variables: dict[str, str]) -> dict[str, str]:
         raise ValueError(f"takes only OpenTelemetry's variables, which start with OTEL_, not {others[0]!r}")
     if not any(map(variables.get, otel.ENDPOINTS)):
         raise ValueError("needs OTEL_EXPORTER_OTLP_ENDPOINT")
+    if not all(variables[name].lower().startswith(("http", "${")) for name in otel.ENDPOINTS if variables.get(name)):
+        raise ValueError("needs an endpoint that starts with http:// or https://")
     if {variables.get(name, otel.PROTOCOL) for name in otel.PROTOCOLS} != {otel.PROTOCOL}:
         raise ValueError(f"can send only the protocol {otel.PROTOCOL}")
     return variables

@@ -195,6 +195,8 @@ def test_a_later_version_of_traceparent_is_read_as_far_as_it_is_known():
         ({"OTEL_TRACES_EXPORTER": "none"}, None),
         ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "sends only http/protobuf"),
         ({"OTEL_BSP_MAX_QUEUE_SIZE": "-1"}, "not valid"),
+        ({"OTEL_BSP_MAX_QUEUE_SIZE": "abc"}, "not valid"),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "127.0.0.1:4318"}, "must start with http://"),
     ],
 )
 def test_variables_that_turn_it_off_or_cannot_be_followed_stop_nothing(monkeypatch, receiver, variables, said):
@@ -204,3 +206,14 @@ def test_variables_that_turn_it_off_or_cannot_be_followed_stop_nothing(monkeypat
         monkeypatch.setenv(name, value)
     assert traces_from_environment() is None
     assert [said in each["fields"]["reason"] for each in logged] == [True] * bool(said)
+
+
+def test_a_small_queue_works_and_a_mistyped_header_is_not_quoted(monkeypatch, receiver, caplog):
+    monkeypatch.setattr(logging.getLogger("onbeat.adapters.otel"), "handlers", [caplog.handler])
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url(""))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Bearer topsecret")
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "100")
+    traces_from_environment().close()
+    assert {(each.getMessage(), each.fields["reason"]) for each in caplog.records if each.levelname == "WARNING"} == {
+        ("traces.warning", "An OTLP header is not written as name=value, and is left out")
+    }

@@ -14,6 +14,16 @@ PROTOCOL = "http/protobuf"
 _log = logging.getLogger(__name__)
 
 
+class _SdkWarnings(logging.Handler):
+    """Logs the SDK's warnings under one action, which an alert can match."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # The SDK would quote the header, which usually holds a key.
+        bad_header = record.name == "opentelemetry.util.re"
+        reason = "An OTLP header is not written as name=value, and is left out" if bad_header else record.getMessage()
+        _log.warning("traces.warning", extra={"fields": {"reason": reason}})
+
+
 def traces_from_environment() -> "OtelTraces | None":
     """Returns None unless the variables ask for traces.
 
@@ -24,15 +34,22 @@ def traces_from_environment() -> "OtelTraces | None":
         return None
     if (protocol := _first(*PROTOCOLS) or PROTOCOL) != PROTOCOL:
         reason = f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol}, but Onbeat sends only {PROTOCOL}"
+    elif not _first(*ENDPOINTS).startswith(("http://", "https://")):
+        reason = "The OTLP endpoint must start with http:// or https://"
     else:
+        sdk_log = logging.getLogger("opentelemetry")
+        sdk_log.handlers, sdk_log.propagate = [_SdkWarnings(logging.WARNING)], False
         try:
             from onbeat.adapters.otel.exporter import OtelTraces
 
-            return OtelTraces()
+            traces = OtelTraces()
         except ImportError:
             reason = "An OTLP endpoint is set, but the extra otel is not installed"
         except (ValueError, OSError) as error:
             reason = f"An OTEL_ variable is not valid: {error}"
+        else:
+            _log.info("traces.on")
+            return traces
     _log.warning("traces.off", extra={"fields": {"reason": reason}})
     return None
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 
 from onbeat.model.time import EPOCH
 from onbeat.model.trace import Trace
@@ -21,6 +21,7 @@ from onbeat.ports.traces import Span
 
 # A run has three spans, so the SDK's own 2,048 would not hold a burst of a thousand.
 QUEUE_SIZE = 16_384
+BATCH_SIZE = 512
 CLOSE_SECONDS = 3.0
 
 
@@ -46,8 +47,9 @@ class OtelTraces:
         # The configured sampler is asked about whole traces, in `_is_sampled`, and not about each span.
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler
         self._provider = TracerProvider(ALWAYS_ON, resource, shutdown_on_exit=False, id_generator=self._ids)
-        size = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else QUEUE_SIZE
-        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=size))
+        size = int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or QUEUE_SIZE)
+        batch = None if os.environ.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") else min(size, BATCH_SIZE)
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), size, max_export_batch_size=batch))
         self._tracer = self._provider.get_tracer("onbeat", version)
 
     def export(self, spans: Sequence[Span]) -> None:
@@ -78,7 +80,8 @@ class OtelTraces:
     def _is_sampled(self, span: Span) -> bool:
         """Every span of a trace that began in Onbeat is judged as its root is, so it is kept or dropped whole."""
         caller = Context() if span.trace.sampled is None else _context_of(span.trace)
-        return self._sampler.should_sample(caller, int(span.trace.id, 16), span.name).decision.is_sampled()
+        decision = self._sampler.should_sample(caller, int(span.trace.id, 16), span.name).decision
+        return decision is Decision.RECORD_AND_SAMPLE
 
 
 def _context_of(trace: Trace) -> Context:
