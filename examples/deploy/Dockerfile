@@ -2,6 +2,7 @@
 #   docker build -f examples/deploy/Dockerfile -t onbeat .
 #   docker run -d --name onbeat --init --stop-timeout 45 -p 127.0.0.1:8080:8080 -v onbeat:/data onbeat
 #   docker exec onbeat cat /data/token
+# Behind a TLS proxy, add -e ONBEAT_PUBLIC_URL=https://onbeat.example.com to `docker run`.
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
@@ -9,7 +10,7 @@ COPY requirements/runtime.txt ./
 COPY shared shared
 COPY functions functions
 COPY infra infra
-RUN python -m venv /opt/onbeat && /opt/onbeat/bin/pip install --no-cache-dir -c runtime.txt .
+RUN python -m venv /opt/onbeat && /opt/onbeat/bin/pip install --no-cache-dir -c runtime.txt ".[otel]"
 
 FROM python:3.12-slim
 COPY --from=build /opt/onbeat /opt/onbeat

@@ -18,21 +18,24 @@ from onbeat.adapters.log_writer import write_all
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.runs.quarantine import SYSTEM
-from onbeat.engine.tenants import api_keys
+from onbeat.engine.tenants import api_keys, tenants
 from onbeat.local.api_supervisor import ApiSupervisor
 from onbeat.local.disk import Disk
 from onbeat.local.folder import TOKEN_FILE, URL_FILE, CannotStart, DataFolder
 from onbeat.local.options import Options, settings_of, start_logging
 from onbeat.model.access import Actor
-from onbeat.model.errors import Unauthenticated, Unavailable
+from onbeat.model.errors import OnbeatError, Unauthenticated, Unavailable
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.sdk._plugins import load_plugins
 
 _SERVER = Actor(SYSTEM, "platform", DEFAULT_TENANT)
 
 
-def serve(options: Options, announce: Callable[[str], None]) -> None:
-    """Returns after SIGTERM or SIGINT and a drain, which a second signal cuts short. `announce` is given the URL."""
+def serve(options: Options, announce: Callable[[str, bool], None]) -> None:
+    """Returns after SIGTERM or SIGINT and a drain, which a second signal cuts short.
+
+    `announce` is given the URL, and whether the flag `dispatch` is on.
+    """
     log_format = options.config.log_format or ("text" if sys.stdout.isatty() else "json")
     options = replace(options, config=options.config.model_copy(update={"log_format": log_format}))
     if options.jobs:
@@ -67,7 +70,7 @@ def serve(options: Options, announce: Callable[[str], None]) -> None:
         api.start(*runtime.handlers())
         runtime.watch(api.troubles)
         runtime.start()
-        _announce_aside(partial(announce, url))
+        _announce_aside(lambda: announce(url, _is_dispatching(engine)))
         while not stop.wait(1):
             pass
         # The API stays up meanwhile, for the callbacks of attempts that are ending.
@@ -83,6 +86,13 @@ def _blaming_a_full_disk(folder: Path) -> Iterator[None]:
         if Disk(folder).full:
             raise CannotStart(f"The disk of {folder} is full; free some space.") from None
         raise
+
+
+def _is_dispatching(engine: Engine) -> bool:
+    """Flags that cannot be read are for `/ready` to report, and must not cost the banner."""
+    with suppress(OnbeatError):
+        return "dispatch" not in tenants.read_flags(engine).off
+    return True
 
 
 def _announce_aside(announce: Callable[[], None]) -> None:

@@ -3,12 +3,14 @@
 import gzip
 import json
 import random
+import signal
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from onbeat.cli.commands.backup import archive
+from onbeat.cli.commands.backup.folder import FolderSource
 from onbeat.local.folder import DataFolder
 from onbeat.model.record import FORMAT_VERSION
 
@@ -105,7 +107,26 @@ def test_a_destination_that_holds_data_or_is_in_use_is_left_alone(good, offline,
     assert "holds data (secrets)" in offline("restore", "good", "--data", "theirs", code=1).err
     with closing(DataFolder(tmp_path / "starting")):
         assert "is using" in offline("restore", "good", "--data", "starting", code=1).err
-    assert "cannot be used" in offline("restore", "good", "--data", "good", code=1).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_a_destination_that_cannot_be_a_folder_is_refused(good, offline, flags):
+    for folder in ("good", "good/within"):
+        assert "is not a folder" in offline("restore", "good", "--data", folder, *flags, code=1).err
+    assert "is empty" in offline("restore", "good", "--data", "", *flags, code=64).err
+
+
+def test_a_passphrase_is_the_same_however_its_accents_are_composed(good, offline, monkeypatch):
+    monkeypatch.setenv("ONBEAT_BACKUP_PASSPHRASE", "p\u00e4ss")
+    offline("backup", "b", "--data", "old")
+    monkeypatch.setenv("ONBEAT_BACKUP_PASSPHRASE", "pa\u0308ss")
+    assert offline("restore", "b", "--data", "new", "--json").json["secrets"] > 0
+
+
+def test_a_backup_that_is_terminated_leaves_no_file(good, offline, tmp_path, monkeypatch):
+    monkeypatch.setattr(FolderSource, "count", lambda _: signal.raise_signal(signal.SIGTERM))
+    offline("backup", "b", "--data", "old", code=130)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["good", "old"]
 
 
 def test_a_dry_run_checks_and_writes_nothing(good, offline, tmp_path):
@@ -115,6 +136,7 @@ def test_a_dry_run_checks_and_writes_nothing(good, offline, tmp_path):
 
 def test_a_backup_replaces_no_file_and_leaves_none_when_it_fails(good, offline, tmp_path, monkeypatch):
     assert "replaces nothing" in offline("backup", "good", "--data", "old", code=1).err
+    assert "standard output" in offline("backup", "-", "--data", "old", code=1).err
     assert "cannot be written" in offline("backup", "nowhere/b", "--data", "old", code=1).err
     assert "no Onbeat data in .onbeat" in offline("backup", "b", code=1).err
     assert "There is no file b" in offline("restore", "b", code=1).err

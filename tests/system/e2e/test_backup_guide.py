@@ -1,10 +1,12 @@
 """Runs docs/guides/backup.md as it is written, on real servers. A second folder stands in for the stack."""
 
 import shlex
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from tests.support.guides import blocks, command
+from tests.support.receiver import Reply
 from tests.support.server import Server, eventually
 
 _, SAVING, RESTORING, RESUMING, STOPPING, MOVING, STARTING, BACKFILLING = map(str.splitlines, blocks("backup.md", "sh"))
@@ -21,26 +23,44 @@ def first(tmp_path, receiver, monkeypatch):
         yield server
 
 
-def test_back_up_a_running_server_and_restore_it(first, receiver, tmp_path):
+def slots_called(receiver):
+    return sorted(each.json["slot"] for each in receiver.requests("/run"))
+
+
+@pytest.mark.parametrize("policies", [{}, {"misfire": "all", "overlap": "queue"}], ids=["usual", "every-slot"])
+def test_back_up_a_running_server_and_restore_it_without_a_repeat(first, receiver, tmp_path, policies):
+    first.call("PATCH", "/tasks/nightly-report", policies)
     saved, checked = (command(first, line).stdout for line in SAVING)
-    assert (saved.startswith("Saved 1 tenant, 1 task"), checked.startswith("Would restore 1 tenant, 1 task")) == (
-        True,
-    ) * 2
+    assert saved.startswith("Saved 1 tenant, 1 task")
+    assert checked.startswith("Would restore 1 tenant, 1 task")
+    receiver.wait_for_requests("/run", len(receiver.requests()) + 2)
     first.kill()
     command(first, RESTORING[0])
-    (tmp_path / "onbeat.yaml").write_text("retention: 7d\n")
     with Server(tmp_path / "recovered", *shlex.split(RESTORING[1])[2:], cwd=tmp_path) as second:
         eventually(lambda: any("flag dispatch" in run["reason"] for run in second.items("/runs?state=waiting")))
+        assert "The flag dispatch is off" in command(second, "onbeat tasks").stderr
         before = len(receiver.requests())
-        listed, *_ = [command(second, line).stdout for line in RESUMING[1:]]
-        assert "nightly-report" in listed
-        assert receiver.wait_for_requests("/run", before + 1)[-1].headers["Authorization"] == "Bearer abc"
+        for line in RESUMING[1:]:
+            command(second, line)
+        assert receiver.wait_for_requests("/run", before + 2)[-1].headers["Authorization"] == "Bearer abc"
         assert second.request("GET", "/tasks", token=first.token).status == 200
+    assert slots_called(receiver) == sorted(set(slots_called(receiver)))
 
 
 def test_a_move_calls_the_target_once_for_each_slot(first, receiver, tmp_path):
-    command(first, STOPPING[0])
-    eventually(lambda: not command(first, STOPPING[1]).stdout)
+    theirs = {"headers": {"Onbeat-Tenant": "billing"}}
+    first.call("PUT", "/tenants/billing", {"allowed_targets": ["http://127.0.0.1:*"]})
+    first.call("POST", "/tasks", {"name": "long", "target": {"url": receiver.url("/long")}}, **theirs)
+    receiver.answer("/long", Reply(hang=True))
+    long = first.call("POST", "/tasks/long/trigger", **theirs)
+    receiver.wait_for_requests("/long", 1)
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(command, first, STOPPING[0])
+        eventually(lambda: not first.call("GET", "/flags")["items"][0]["enabled"])
+        assert not wait([stopping], timeout=3).done
+        receiver.release("/long")
+        assert "No attempt is running" in stopping.result().stderr
+    assert first.call("GET", f"/runs/{long['id']}", **theirs)["state"] == "succeeded"
     assert first.stop() == 0
     for line in MOVING:
         command(first, line.replace("--stack Onbeat", "--data moved"))
@@ -50,10 +70,10 @@ def test_a_move_calls_the_target_once_for_each_slot(first, receiver, tmp_path):
         slots = eventually(lambda: second.items("/runs?state=skipped")) and sorted(
             run["slot"] for run in second.items("/runs")
         )
-        command(second, BACKFILLING[0].replace("1h", slots[0]))
+        command(second, BACKFILLING[0].replace("2030-01-07T21:00:00Z", slots[0]))
 
         def called():
-            return sorted(slot for each in receiver.requests() if (slot := each.json["slot"]) <= slots[-1])
+            return [slot for slot in slots_called(receiver) if slot <= slots[-1]]
 
         eventually(lambda: set(called()) >= set(slots), 60)
     assert called() == slots

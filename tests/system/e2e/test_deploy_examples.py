@@ -16,7 +16,7 @@ from tests.support.server import Server
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples/deploy"
-UNITS = ("onbeat.service", "onbeat-agent.service")
+UNITS = ("onbeat.service", "onbeat-agent.service", "onbeat-backup.service")
 BIN = Path(sys.executable).parent
 
 
@@ -38,7 +38,7 @@ def analyse(tmp_path):
 def test_systemd_finds_the_unit_valid_and_its_exposure_under_2_of_10(analyse, unit):
     security = ("security", "--offline=true", "--threshold=20")
     assert analyse(unit, "verify") == analyse(unit, *security) == (0, [])
-    assert analyse(unit, "verify", change=lambda text: text.replace("KillMode", "KilMode"))[1]
+    assert analyse(unit, "verify", change=lambda text: text.replace("UMask", "UMsk"))[1]
     assert analyse(unit, *security, change=lambda text: text.replace("CapabilityBoundingSet=", ""))[0]
 
 
@@ -60,6 +60,27 @@ def test_the_units_commands_run_a_task_on_the_agent(tmp_path):
         with running_agent(server.url, key, *flags(UNITS[1]), home=tmp_path):
             assert server.cli("trigger", "backup", "--wait").returncode == 0
         assert server.stop() == 0
+
+
+def test_the_nightly_backup_saves_a_running_server_and_deletes_old_files(analyse, server, tmp_path, monkeypatch):
+    shutil.copy(EXAMPLES / "onbeat-backup.service", tmp_path)
+    assert analyse("onbeat-backup.timer", "verify")[1] == []
+    monkeypatch.setenv("ONBEAT_BACKUP_PASSPHRASE", "correct horse")
+    (saved := tmp_path / "saved").mkdir()
+    (old := saved / "old.gz").touch()
+    os.utime(old, (0, 0))
+    places = {
+        "/var/lib/onbeat": server.folder,
+        "/var/backups/onbeat": saved,
+        "/opt/onbeat/bin": BIN,
+        "$$": "$",
+        "%%": "%",
+    }
+    for line in re.findall(r"^ExecStart\w*=(.+)", (EXAMPLES / UNITS[2]).read_text(), re.MULTILINE):
+        words = shlex.split(re.sub("|".join(map(re.escape, places)), lambda found: str(places[found[0]]), line))
+        subprocess.run(words, check=True)
+    (backup,) = saved.iterdir()
+    assert "Would restore 1 tenant" in server.cli("restore", backup, "--data", tmp_path / "new", "--dry-run").stdout
 
 
 def test_the_workflow_shows_a_change_refuses_a_bad_one_and_applies(server, tmp_path):

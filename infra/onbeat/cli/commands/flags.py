@@ -1,13 +1,19 @@
 """`onbeat flags`: the platform's switches."""
 
+import time
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from onbeat.cli import output
-from onbeat.cli.client import connect, segment
+from onbeat.cli.client import Client, connect, segment
 from onbeat.cli.options import ADMINISTRATION, Json, add_group
+
+DISPATCH_IS_OFF = "The flag dispatch is off, so no run starts. `onbeat flags set dispatch on` turns it on."
+MAX_NAMED = 5
+POLL_SECONDS = 1.0
 
 
 class Position(StrEnum):
@@ -33,11 +39,45 @@ def list_flags(as_json: Json = False) -> None:
 def set_flag(
     name: Annotated[str, typer.Argument(metavar="FLAG", help="dispatch, sla-monitor or retries.")],
     position: Annotated[Position, typer.Argument(metavar="on|off")],
+    wait: Annotated[
+        bool, typer.Option("--wait", help="With `dispatch off`: return once no attempt is running, in any tenant.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Turn a flag on or off, for all tenants."""
+    if wait and (name, position) != ("dispatch", Position.off):
+        raise typer.BadParameter("can be given only with `dispatch off`", param_hint="--wait")
     flag = connect().put(f"/flags/{segment(name)}", {"enabled": position == Position.on})
     if as_json:
         output.print_json(flag)
     else:
         output.say(f"{flag['name']} is {position}")
+    if wait:
+        _wait_for_attempts(connect())
+
+
+def warn_if_dispatch_is_off(client: Client) -> None:
+    if any(flag["name"] == "dispatch" and not flag["enabled"] for flag in client.get("/flags")["items"]):
+        output.warn(DISPATCH_IS_OFF)
+
+
+def _wait_for_attempts(client: Client) -> None:
+    """It looks twice, since a list on AWS may lag behind an attempt that has just started."""
+    tenants, quiet, told = [tenant["name"] for tenant in client.items("/tenants")], 0, None
+    while True:
+        running = [name for tenant in tenants for name in _running_tasks(client.acting_in(tenant))]
+        if (quiet := 0 if running else quiet + 1) == 2:
+            output.note("No attempt is running, in any tenant.")
+            return
+        if running and running != told:
+            named = ", ".join(list(dict.fromkeys(told := running))[:MAX_NAMED])
+            more = " and others" if len(set(running)) > MAX_NAMED else ""
+            output.note(f"Waiting for {output.counted(len(running), 'attempt')} of {named}{more}.")
+        time.sleep(POLL_SECONDS)
+
+
+def _running_tasks(client: Client) -> Iterator[str]:
+    """A fan-out or a pipeline's backfill is `running` with no open attempt, and does not count."""
+    for run in client.items("/runs", {"state": "running"}):
+        if any(attempt["finished_at"] is None for attempt in run["attempts"]):
+            yield f"{run['tenant']}/{run['task']}"

@@ -341,7 +341,7 @@ def add_exception(
     period = {"starts_at": instant(start, "--from", ahead=True)}
     period["expires_at"] = instant(until, "--until", ahead=True, end_of_day=True)
     made = connect(tenant).post("/exceptions", {**what, **period, "owner": owner, "justification": justification})
-    _show(made, as_json, "The exception {id} is {state}, and ends at {expires_at}")
+    _show(made, as_json, "Added the exception {id}, which expires at {expires_at}")
 
 
 def revoke_exception(

@@ -20,6 +20,6 @@ def resume(
     as_json: Json = False,
     tenant: Tenant = None,
 ) -> None:
-    """Resume a task, those with a label, or all. Schedules count from now."""
+    """Resume a task, those with a label, or all. Schedules count from now, and runs that the pause held start."""
     body = {"reason": reason} | task_selection(task, label, every=every, dry_run=dry_run)
     act_on_tasks(connect(tenant), "resume", task, body, as_json=as_json)

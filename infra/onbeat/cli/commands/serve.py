@@ -10,6 +10,7 @@ import typer
 
 from onbeat.cli import output
 from onbeat.cli.client import DEFAULT_DATA
+from onbeat.cli.commands.flags import DISPATCH_IS_OFF
 from onbeat.cli.options import SERVER
 
 
@@ -49,10 +50,10 @@ def serve(
         jobs=tuple(jobs or ()),
         allow_commands=allow_commands,
     )
-    server.serve(options, lambda url: _banner(url, data, demo=demo))
+    server.serve(options, lambda url, dispatching: _banner(url, data, demo=demo, dispatching=dispatching))
 
 
-def _banner(url: str, data: Path, *, demo: bool) -> None:
+def _banner(url: str, data: Path, *, demo: bool, dispatching: bool) -> None:
     """On standard error, which leaves standard output to the log."""
     from onbeat.local.folder import TOKEN_FILE
 
@@ -66,3 +67,5 @@ def _banner(url: str, data: Path, *, demo: bool) -> None:
     output.note("  Try, in another terminal:")
     for command in [f"export ONBEAT_DATA={shlex.quote(os.path.abspath(data))}"] * elsewhere + tries:
         output.note(f"    {command}")
+    if not dispatching:
+        output.warn(DISPATCH_IS_OFF)

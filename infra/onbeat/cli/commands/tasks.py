@@ -8,6 +8,7 @@ import typer
 from onbeat.cli import output
 from onbeat.cli.client import connect, segment
 from onbeat.cli.commands import task_history
+from onbeat.cli.commands.flags import warn_if_dispatch_is_off
 from onbeat.cli.files.documents import yaml_lines
 from onbeat.cli.options import TASKS, Json, Labels, Limit, TaskName, Tenant, add_group
 from onbeat.cli.output import when
@@ -72,6 +73,7 @@ def list_tasks(
             for t in tasks
         )
         output.table(("name", "state", "next run", "last run", "schedule"), rows, "No tasks.")
+        warn_if_dispatch_is_off(connect(tenant))
 
 
 def show_task(name: TaskName, as_yaml: Yaml = False, as_json: Json = False, tenant: Tenant = None) -> None:

@@ -1,12 +1,14 @@
 """`onbeat trigger`: runs a task now."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
 
 from onbeat.cli import output
 from onbeat.cli.client import Refused, connect, segment
+from onbeat.cli.commands.flags import warn_if_dispatch_is_off
 from onbeat.cli.commands.following import show_started
 from onbeat.cli.commands.pipelines import trigger_pipeline
 from onbeat.cli.files.reading import read_object
@@ -69,6 +71,10 @@ def trigger(
         if refusal.status == 423:
             raise Failure(f"The task {task} is paused; resume it, or add --force.") from None
         raise
+    if not as_json:
+        # The run exists, so a failure to read the flags must not make the command look as if it had failed.
+        with suppress(Failure):
+            warn_if_dispatch_is_off(connect(tenant).single_try(5))
     show_started(run, tenant, wait=wait, as_json=as_json)
 
 

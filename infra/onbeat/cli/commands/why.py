@@ -6,6 +6,7 @@ import typer
 
 from onbeat.cli import output
 from onbeat.cli.client import connect, segment
+from onbeat.cli.commands.flags import warn_if_dispatch_is_off
 from onbeat.cli.options import MONITORING, Json, TaskName, Tenant, instant
 
 
@@ -29,3 +30,4 @@ def why(
         return
     run = found["run"]
     output.details({**found, "at": output.when(found["at"]), "run": run and run["id"]}.items())
+    warn_if_dispatch_is_off(connect(tenant))

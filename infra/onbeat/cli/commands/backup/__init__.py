@@ -1,6 +1,7 @@
 """`onbeat backup` and `onbeat restore`: one archive of every tenant's data, for either runtime."""
 
 import os
+import signal
 from collections import deque
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -21,7 +22,7 @@ MAX_NAMED = 10
 
 _End = TypeVar("_End", "StackSource", "StackDestination")
 Data = Annotated[
-    Path | None, typer.Option("--data", metavar="DIR", help="The data folder. By default ONBEAT_DATA, or .onbeat.")
+    str | None, typer.Option("--data", metavar="DIR", help="The data folder. By default ONBEAT_DATA, or .onbeat.")
 ]
 StackName = Annotated[
     str | None, typer.Option("--stack", metavar="NAME", help="A CloudFormation stack, with your AWS credentials.")
@@ -51,11 +52,15 @@ def backup(
     from onbeat.cli.commands.backup.progress import progress_bars
     from onbeat.cli.commands.backup.saving import save
 
-    if os.path.lexists(file) or str(file) == "-":
-        raise Failure(f"Give the name of a new file, not {file}. A backup replaces nothing.")
+    if str(file) == "-" or file.is_dir():
+        raise Failure("Give the name of a new file. A backup cannot be written to a folder or to standard output.")
+    if os.path.lexists(file):
+        raise Failure(f"{file} exists, and a backup replaces nothing. Choose another name.")
     if not (passphrase := None if no_secrets else os.environ.get(PASSPHRASE)) and not no_secrets:
         raise Failure(f"Set {PASSPHRASE} to encrypt the secrets, or leave them out with --no-secrets.")
     with ExitStack() as opened:
+        # systemd and `timeout` stop a command with SIGTERM. As an interrupt, it lets the unfinished file be removed.
+        opened.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         source: Source
         if stack:
             from onbeat.cli.commands.backup.stack import StackSource
@@ -123,12 +128,14 @@ def restore(
         return
     output.say(f"{'Would restore' if dry_run else 'Restored'} {contents}, as of {made}, to {destination.name}.")
     if not dry_run and not stack:
-        output.say("Start the server on that folder, with the flags and the settings that the first one had.")
+        output.say("Start the server on that folder, with the same options and settings file as the first one.")
     if not dry_run and not resume:
         output.say("No run starts yet. Once the source has stopped for good, run: onbeat flags set dispatch on")
 
 
-def _folder(data: Path | None, stack: str | None, scheduler: str | None) -> Path:
+def _folder(data: str | None, stack: str | None, scheduler: str | None) -> Path:
+    if data is not None and not data.strip():
+        raise typer.BadParameter("is empty", param_hint="--data")
     if stack is not None and (data or not stack.strip()):
         raise typer.BadParameter("needs a name, and cannot be given with --data", param_hint="--stack")
     if scheduler is not None and stack is None:

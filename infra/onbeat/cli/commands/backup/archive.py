@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, BinaryIO
+from unicodedata import normalize
 
 from cryptography.fernet import Fernet, InvalidToken
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
@@ -47,7 +48,7 @@ class Header(BaseModel):
 
 def _cipher(passphrase: str, salt: str) -> Fernet:
     # About 32 MB and a third of a second for each guess.
-    key = Scrypt(bytes.fromhex(salt), length=32, n=2**15, r=8, p=3).derive(os.fsencode(passphrase))
+    key = Scrypt(bytes.fromhex(salt), length=32, n=2**15, r=8, p=3).derive(os.fsencode(normalize("NFC", passphrase)))
     return Fernet(base64.urlsafe_b64encode(key))
 
 

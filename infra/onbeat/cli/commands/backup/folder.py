@@ -85,6 +85,9 @@ class FolderDestination:
 
     def check_empty(self) -> None:
         with _using(self._folder):
+            nearest = next(filter(Path.exists, (self._folder, *self._folder.absolute().parents)))
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+                raise Failure(f"{self._folder} cannot be used: {nearest} is not a folder that you can write to.")
             # A log that has lost its database would be applied to the new one.
             names = (DATABASE, f"{DATABASE}-wal", *(() if self._draft.exists() else _FOLDERS))
             if found := next((name for name in names if (self._folder / name).exists()), None):
