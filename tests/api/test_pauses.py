@@ -1,8 +1,18 @@
 """A pause ends by a resume, by its own end, or when its task is deleted by name."""
 
+from datetime import timedelta
+
 import pytest
 
 IN_AN_HOUR, IN_TWO = "2030-01-07T01:00:00Z", "2030-01-07T02:00:00Z"
+
+
+@pytest.fixture
+def any_world(any_world):
+    """Hours of sweeps, four to the minute, would take the emulator minutes, and no timer is lost here."""
+    any_world.sweep_every = timedelta(hours=1)
+    any_world.tick_every = any_world.engine.settings.horizon
+    return any_world
 
 
 def pause(world, path="/tasks/a/pause", **body):

@@ -77,20 +77,21 @@ def test_a_list_goes_on_past_an_empty_page(receiver):
 
 
 def test_the_url_may_have_a_path_and_the_tenant_goes_in_a_header(offline, receiver, monkeypatch):
-    receiver.answer("/prod/api/tasks", NOTHING)
+    for path in ("tasks", "flags"):
+        receiver.answer(f"/prod/api/{path}", NOTHING)
     monkeypatch.setenv("ONBEAT_URL", receiver.url("/prod/api/"))
     monkeypatch.setenv("ONBEAT_TOKEN", "key\r\n")
     offline("tasks", "--tenant", "one")
     offline("--tenant", "two", "tasks")
     sent = [(each.headers["Authorization"], each.headers["Onbeat-Tenant"]) for each in receiver.requests()]
-    assert sent == [("Bearer key", "one"), ("Bearer key", "two")]
+    assert sent == [("Bearer key", "one")] * 2 + [("Bearer key", "two")] * 2
 
 
 def test_the_token_file_goes_to_its_own_server_and_no_other(offline, receiver, folder, monkeypatch):
     with closing(folder):
         for own in ("", receiver.url("/"), f"http://localhost:{receiver.port}"):
             monkeypatch.setenv("ONBEAT_URL", own)
-            offline("tasks")
+            offline("tasks", "--json")
         monkeypatch.setenv("ONBEAT_URL", receiver.url("/other"))
         assert "Set ONBEAT_TOKEN" in offline("tasks", code=1).err
     assert [request.headers["Authorization"] for request in receiver.requests()] == ["Bearer from-file"] * 3

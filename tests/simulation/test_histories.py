@@ -39,6 +39,8 @@ QUICK_SET = range(100)
 OUTSIDERS = ("fan out", "backfill pipeline", "retry a step", "event sent again", "callback taken", "callback refused")
 MODEL = ("model", "tenant_model", "slots", "triggers", "shards", "pipelines", "customers", "rows", "evidence")
 MODEL += ("figures",)
+# Only saves time: the seed at which the search starts, for the faults that few histories show.
+FIRST_TRIED = {"with_a_run_for_each_arrival": 51, "with_slots_that_ran_turned_back": 20}
 HERE = Path(__file__).parent
 
 
@@ -276,7 +278,8 @@ def without_maintenance(patch):
 def test_a_broken_engine_is_caught_within_the_quick_set(monkeypatch, break_it, promise):
     """A history stops at the first promise that breaks, which may be another. Some history must stop at this one."""
     break_it(monkeypatch)
-    assert promise in map(broken_promise, QUICK_SET)
+    first = FIRST_TRIED.get(break_it.__name__, 0)
+    assert promise in map(broken_promise, (*QUICK_SET[first:], *QUICK_SET[:first]))
 
 
 def broken_promise(seed):

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -29,6 +29,8 @@ CDK = ROOT / ".tools" / "cdk" / "node_modules" / ".bin" / "cdk"
 STACK = "Onbeat"
 # Covers the deployment, which counts towards the first test, and the wait for the planning horizon.
 TIMEOUT_SECONDS = 480
+
+_deployed = ExitStack()
 
 
 @cache
@@ -128,8 +130,15 @@ def deployed_stack(request, tmp_path_factory) -> Iterator[DeployedStack]:
     if folder := request.config.getoption("--stack"):
         yield DeployedStack(**json.loads((folder / "stack.json").read_text()))
     else:
-        with deploy(tmp_path_factory.mktemp("stack")) as stack:
-            yield stack
+        with _deployed:
+            yield _deployed.enter_context(deploy(tmp_path_factory.mktemp("stack")))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    """Stops the stack after its last test, since its ticks and sweeps would slow all the others."""
+    if _uses_stack(item) and not (nextitem and _uses_stack(nextitem)):
+        _deployed.close()
 
 
 def pytest_addoption(parser) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import math
+from bisect import bisect_right
+from collections import Counter
 from datetime import timedelta
 from random import Random
 
@@ -68,11 +70,10 @@ def test_stored_history_is_counted_and_any_period_bucket_and_task_is_exact(world
             run for run in runs if since <= instant_in(run.id) <= until and only.get("task", run.task) == run.task
         ]
         assert (found["partial"], counts_in(found)) == (False, counted(within))
-        starts = [each["start"] for each in found["series"]]
-        per_bucket = dict.fromkeys(starts, 0)
-        for run in within:
-            per_bucket[max(start for start in starts if parse_instant(start) <= instant_in(run.id))] += 1
-        assert [each["runs"] for each in found["series"]] == list(per_bucket.values())
+        starts = [parse_instant(each["start"]) for each in found["series"]]
+        per_bucket = Counter(bisect_right(starts, instant_in(run.id)) - 1 for run in within)
+        assert [each["runs"] for each in found["series"]] == [per_bucket.pop(index, 0) for index in range(len(starts))]
+        assert not per_bucket
         late = sorted((run.started_at - run.fire_at).total_seconds() for run in within if run.started_at)
         for name, share in (("p50", 0.5), ("p95", 0.95), ("p99", 0.99)) if late else ():
             assert found["totals"]["lateness"][name] == pytest.approx(late[math.ceil(len(late) * share) - 1], rel=0.025)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
@@ -57,8 +58,11 @@ def set_flag(
 
 
 def warn_if_dispatch_is_off(client: Client) -> None:
-    if any(flag["name"] == "dispatch" and not flag["enabled"] for flag in client.get("/flags")["items"]):
-        output.warn(DISPATCH_IS_OFF)
+    """The command has done its work by now, so flags that cannot be read must not make it fail or wait."""
+    with suppress(output.Failure):
+        flags = client.single_try(5).get("/flags")["items"]
+        if any(flag["name"] == "dispatch" and not flag["enabled"] for flag in flags):
+            output.warn(DISPATCH_IS_OFF)
 
 
 def _wait_for_attempts(client: Client) -> None:

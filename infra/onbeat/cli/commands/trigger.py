@@ -1,7 +1,6 @@
 """`onbeat trigger`: runs a task now."""
 
 import json
-from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -72,9 +71,7 @@ def trigger(
             raise Failure(f"The task {task} is paused; resume it, or add --force.") from None
         raise
     if not as_json:
-        # The run exists, so a failure to read the flags must not make the command look as if it had failed.
-        with suppress(Failure):
-            warn_if_dispatch_is_off(connect(tenant).single_try(5))
+        warn_if_dispatch_is_off(connect(tenant))
     show_started(run, tenant, wait=wait, as_json=as_json)
 
 
