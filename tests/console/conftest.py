@@ -16,12 +16,14 @@ from tests.support.server import Server
 
 HERE = Path(__file__).parent
 PATIENCE_MS = 20_000
+# The first is Chromium without its own windows and menus, and takes a third less processor time.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
 # Not for the session: while Playwright runs, no other test in this thread can start an event loop.
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    path = next(filter(None, map(shutil.which, BROWSERS)), None)
     if path is None:
         stop = pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip
         stop("the console's browser tests need chromium on PATH")

@@ -37,6 +37,8 @@ def test_a_trigger_that_is_retried_after_its_resolve_leaves_no_incident_open(wor
     hook = watched.webhook(**PAGER)
     world.targets.behave(hook["task"], FAIL, SUCCEED)
     fail(world, error=replace(FAIL, error="x" * 999))
+    # Two runs that end in one millisecond are in no particular order.
+    world.freeze("1ms")
     acts.trigger(world, "billing")
     world.run_for("1m")
     sent = watched.sent(hook)
