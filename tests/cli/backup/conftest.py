@@ -40,3 +40,19 @@ def contents(tmp_path):
         return rows, {file.relative_to(tmp_path / name): file.read_bytes() for file in files if file.is_file()}
 
     return read
+
+
+@pytest.fixture
+def leave_unread_change():
+    """Has the task `first` succeed, and leaves that in the change feed, so that `then` has not followed it yet."""
+
+    def leave(world):
+        world.register("first")
+        world.register("then", trigger={"after": "first"})
+        world.request("POST", "/tasks/first/trigger")
+        for _ in range(3):
+            world.worker.step()
+            world.targets.land()
+        assert (world.states("first"), world.states("then")) == (["succeeded"], [])
+
+    return leave

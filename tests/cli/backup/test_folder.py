@@ -112,15 +112,9 @@ def test_a_quota_that_a_stack_has_spread_over_stripes_is_whole_on_one_machine(of
     assert Counter(new.states(tenant="acme")) == {"failed": 12, "running": 40, "waiting": 2}
 
 
-def test_what_the_change_feed_had_not_come_to_is_acted_on_once(offline, open_folder):
+def test_what_the_change_feed_had_not_come_to_is_acted_on_once(offline, open_folder, leave_unread_change):
     old = open_folder("old")
-    old.register("first")
-    old.register("then", trigger={"after": "first"})
-    old.request("POST", "/tasks/first/trigger")
-    for _ in range(3):
-        old.worker.step()
-        old.targets.land()
-    assert (old.states("first"), old.states("then")) == (["succeeded"], [])
+    leave_unread_change(old)
     offline("backup", "b", "--data", "old")
     offline("restore", "b", "--data", "new", "--resume")
     new = open_folder("new", old)

@@ -157,15 +157,12 @@ def test_writes_that_the_table_leaves_undone_are_sent_again(offline, open_folder
     assert contents("new") == contents("old")
 
 
-def test_a_change_that_the_feed_had_not_come_to_crosses_in_both_directions(offline, open_folder, stack):
+def test_a_change_that_the_feed_had_not_come_to_crosses_in_both_directions(
+    offline, open_folder, stack, leave_unread_change
+):
     old = open_folder("old")
     old.clock.time = stack.clock.now() - timedelta(seconds=30)
-    old.register("first")
-    old.register("then", trigger={"after": "first"})
-    old.request("POST", "/tasks/first/trigger")
-    for _ in range(3):
-        old.worker.step()
-        old.targets.land()
+    leave_unread_change(old)
     offline("backup", "there", "--data", "old")
     offline("restore", "there", "--stack", "Onbeat", "--resume")
     assert publish(stack.engine, stack.table.drain()) == []

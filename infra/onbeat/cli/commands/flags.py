@@ -13,7 +13,6 @@ from onbeat.cli.client import Client, connect, segment
 from onbeat.cli.options import ADMINISTRATION, Json, add_group
 
 DISPATCH_IS_OFF = "The flag dispatch is off, so no run starts. `onbeat flags set dispatch on` turns it on."
-MAX_NAMED = 5
 POLL_SECONDS = 1.0
 
 
@@ -74,9 +73,8 @@ def _wait_for_attempts(client: Client) -> None:
             output.note("No attempt is running, in any tenant.")
             return
         if running and running != told:
-            named = ", ".join(list(dict.fromkeys(told := running))[:MAX_NAMED])
-            more = " and others" if len(set(running)) > MAX_NAMED else ""
-            output.note(f"Waiting for {output.counted(len(running), 'attempt')} of {named}{more}.")
+            told, named = running, output.first_few(sorted(set(running)))
+            output.note(f"Waiting for {output.counted(len(running), 'attempt')} of {named}.")
         time.sleep(POLL_SECONDS)
 
 

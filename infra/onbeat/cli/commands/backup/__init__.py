@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from onbeat.cli.commands.backup.entries import Destination, Source
     from onbeat.cli.commands.backup.stack import StackDestination, StackSource
 
-MAX_NAMED = 10
-
 _End = TypeVar("_End", "StackSource", "StackDestination")
 Data = Annotated[
     str | None, typer.Option("--data", metavar="DIR", help="The data folder. By default ONBEAT_DATA, or .onbeat.")
@@ -118,10 +116,7 @@ def restore(
             "No secrets are restored, and each tenant gets a new signing key. Set secrets and webhooks up again."
         )
     if (commands := contents.commands) and not destination.runs_commands:
-        more = f" and {len(commands) - MAX_NAMED} more" if len(commands) > MAX_NAMED else ""
-        output.warn(
-            f"A stack runs commands only on agents. Give these an agent: {', '.join(commands[:MAX_NAMED])}{more}."
-        )
+        output.warn(f"A stack runs commands only on agents. Give these an agent: {output.first_few(commands)}.")
     made = archive.header.created_at.strftime("%Y-%m-%dT%H:%M:%SZ")
     if as_json:
         output.print_json({"created_at": made, "dry_run": dry_run, "dispatch": resume, **contents.counts})
