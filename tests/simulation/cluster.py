@@ -4,6 +4,7 @@ import logging
 import zlib
 from collections import Counter
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from functools import partial
 from random import Random
 
@@ -164,7 +165,9 @@ class Cluster:
         if self.chaos.strikes("message dropped"):
             return
         for _ in range(1 + self.chaos.strikes("message doubled")):
-            delay = max(millis(wake.at) - self.time.now - self.ahead, 0) + self.random.randint(0, 10)
+            # A worker on one machine has its timers in good time, and so can claim ahead.
+            notice = 2500 if wake.cause == "timer" else 0
+            delay = max(millis(wake.at) - notice - self.time.now - self.ahead, 0) + self.random.randint(0, 10)
             if self.chaos.strikes("message overtaken"):
                 self.time.after(delay + self.random.randint(100, 9000), self._deliver, wake)
             elif self.chaos.strikes("message early"):
@@ -222,6 +225,9 @@ class Cluster:
 
     def _work(self, process):
         options = {"capacity": self.random.choice((2, 9)), "claims_next": self.random.random() < 0.5}
+        if options["claims_next"]:
+            # As on one machine, but one run is a crowd.
+            options["lead_per_run"] = timedelta(milliseconds=300)
         worker = self._workers[process] = Worker(process.engine, process.name, **options)
         try:
             while True:

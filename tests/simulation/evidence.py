@@ -11,6 +11,8 @@ class Committed(NamedTuple):
     began: int
     # The stored JSON by partition and sort key. None is a deletion.
     rows: dict[tuple[str, str], str | None]
+    # What its own clock said.
+    clock: int
 
 
 class Called(NamedTuple):
@@ -24,6 +26,8 @@ class Called(NamedTuple):
     tenant: str
     # The id of the event in its envelope.
     event: str | None
+    # What its worker's clock said.
+    clock: int
 
 
 @dataclass

@@ -19,6 +19,7 @@ FEATURES = (
     "callbacks: taken",
     "callbacks: refused",
     "refusals: attempts taken back",
+    "claims made ahead",
     "joins: attempts started",
     "joins: run again after a parent was",
     "pipeline backfills: succeeded",
@@ -58,6 +59,7 @@ def features_of(cluster):
         seen += tenant.customers.seen
         seen["joins: attempts started"] += tenant.pipelines.started
         seen["joins: run again after a parent was"] += tenant.pipelines.reopened
+        seen["claims made ahead"] += tenant.claims_ahead
         seen["refusals: attempts taken back"] += tenant.refusals
         seen["clock jumps: runs turned back"] += tenant.turned_back
         seen["clock jumps: runs under way at the correction"] += len(tenant.under_way_at_correction)

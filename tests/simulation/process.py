@@ -9,7 +9,7 @@ from onbeat.ports.store import EVERYTHING, Check, CommitResult, Put, check_limit
 from onbeat.ports.targets import Outcome
 from tests.simulation.chaos import MAX_SKEW
 from tests.simulation.evidence import Called, Committed
-from tests.simulation.timeline import Bell, instant
+from tests.simulation.timeline import Bell, instant, millis
 from tests.simulation.workload import CATALOG, answer
 from tests.support.faults import Crash
 from tests.support.world import FAIL, FakeMetrics
@@ -116,7 +116,7 @@ class Process:
             takes, outcome = answer(self._random, len(calls := self._cluster.evidence.calls))
             attempt, event = (call.run_id, call.idempotency_key, call.attempt), call.payload["event"]
             facts = call.payload["fence"], outcome is not FAIL, call.tenant, event and event["id"]
-            calls.append(Called(self._time.now, self.name, *attempt, *facts))
+            calls.append(Called(self._time.now, self.name, *attempt, *facts, millis(self.now())))
             flight = _Flight(self._time, self.bell, done)
             self._cluster.outsiders.take_call(call, takes, outcome, flight.end)
             if self._chaos.strikes("stall until replaced"):
@@ -165,7 +165,7 @@ class Process:
         verdict = self._cluster.store.apply(commit)
         if verdict is CommitResult.COMMITTED:
             rows = {tuple(w.key): w.body if isinstance(w, Put) else None for w in commit if not isinstance(w, Check)}
-            self._cluster.committed(Committed(self._time.now, self.name, self.born, rows))
+            self._cluster.committed(Committed(self._time.now, self.name, self.born, rows, millis(self.now())))
         else:
             self._chaos.fired["conflict"] += 1
         return verdict

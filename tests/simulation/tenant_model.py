@@ -14,12 +14,15 @@ APART, TOKEN = "tenants are apart", "a token is for one attempt"
 
 # Among a quota's holders, what it has lent to its stripes.
 LENT = "stripes"
+MAX_LEAD = 500
 
 
 class TenantModel:
     def __init__(self, name, evidence):
         self._name, self._evidence, self._jump = name, evidence, evidence.jump
         self.runs = {}
+        # When each attempt was to start, and how many were claimed before then.
+        self._starts, self.claims_ahead = {}, 0
         self._versions = defaultdict(lambda: [Version(None, 0, 0)])
         self._slots, self.triggers, self._shards = Slots(self._versions), Triggers(self._versions), Shards()
         self.pipelines, self.customers = Pipelines(self._versions), Customers(self._versions, evidence)
@@ -237,6 +240,10 @@ class TenantModel:
             identity in self._claimed_ahead or self._jump.is_ahead(run.time("fire_at"))
         )
         require(run.time("fire_at") <= started or came_due, "never early", f"{run} started before it was due")
+        self._starts[identity] = started
+        if started > commit.clock and not self._jump.by:
+            self.claims_ahead += 1
+            require(started <= commit.clock + MAX_LEAD, "never early", f"{run} was claimed too far ahead")
         if self._jump.is_ahead(started):
             self._claimed_ahead.add(identity)
         most = max(version.document["retry"]["max_attempts"] for version in versions if version.document)
@@ -274,6 +281,8 @@ class TenantModel:
             identity = call.idempotency_key, call.attempt
             require(identity not in seen, "one owner", f"attempt {identity} called its target twice")
             require(self._claims.get(identity) == (call.by, call.fence), "one owner", f"{call} had no claim")
+            on_time = self._starts[identity] <= call.clock or self._jump.is_ahead(self._starts[identity])
+            require(on_time, "never early", f"{call} was made before its attempt's time")
             seen.add(identity)
         for run in self.runs.values():
             if run.state == "succeeded" and run.task != BACKFILL:

@@ -18,7 +18,7 @@ import pytest
 
 from onbeat.engine.background import change_feed, clock_jumps, passes, turning_back
 from onbeat.engine.events import intake
-from onbeat.engine.execution import attempts, callbacks
+from onbeat.engine.execution import attempts, callbacks, launching
 from onbeat.engine.pipelines import backfills, rounds
 from onbeat.engine.runs import admission, cancels, fan_out, gates, joins, lifecycle, pools
 from onbeat.engine.tasks import missed_slots
@@ -63,6 +63,11 @@ def test_every_promise_holds_through_every_kind_of_fault():
     tasks = ("a", "listener", "debounced", "follower", PARENT, SHARD)
     assert ended >= {(tenant, task, "succeeded") for tenant in TIMED for task in tasks}
     assert [feature for feature in FEATURES if not features[feature]] == []
+
+
+def without_holding_calls(patch):
+    """A run that is claimed ahead is called at once."""
+    patch.setattr(launching.HeldCalls, "add", lambda held, wake, launch: launch())
 
 
 def without_the_claims_condition(patch):
@@ -268,6 +273,7 @@ def without_maintenance(patch):
         (with_a_cancel_that_finds_nothing, "started or cancelled"),
         (with_late_delayed_runs_dropped, "started or cancelled"),
         (without_marking_late_changes, "the report equals a count of the runs"),
+        (without_holding_calls, "never early"),
         (without_maintenance, "maintenance holds"),
         (without_turning_back, "tasks outlive a clock jump"),
         (without_bringing_slots_back, "tasks outlive a clock jump"),

@@ -169,6 +169,8 @@ class Workload:
     def _document(self, name):
         pick = self._random.choice
         overlap = pick(("skip", "queue", "replace", "allow"))
+        # Only a task that needs no lock can be claimed ahead.
+        lock_free = {"mutex": [], "resources": {}} if self._random.random() < 0.25 else {}
         return {
             "name": name,
             "target": {"url": "https://target.example/run", **pick(({}, {}, {}, {"completion": "callback"}))},
@@ -185,7 +187,7 @@ class Workload:
             "lease": pick(("3s", "6s")),
             "retry": {"max_attempts": pick((1, 2, 3)), "backoff": pick(("0s", "1s"))},
             "sla": {"start_within": pick(("2s", "6s")), "finish_within": pick((None, "10s"))},
-        }
+        } | lock_free
 
 
 def answer(random, number):

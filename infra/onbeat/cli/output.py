@@ -165,8 +165,3 @@ def _painted(text: str, stream: TextIO, colour: str | None = None, *, bold: bool
     if (colour or bold) and _in_colour(stream):
         return typer.style(text, fg=colour, bold=bold or None)
     return text
-
-
-def first_few(names: Sequence[str], most: int = 10) -> str:
-    """Lists the first names, and says how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

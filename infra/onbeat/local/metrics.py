@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Literal
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -37,6 +38,7 @@ class PrometheusMetrics:
         self._registry = CollectorRegistry()
         self._lock = threading.Lock()
         self._families: dict[str, Any] = {}
+        self._by_tenant: dict[tuple[str, str], Any] = {}
         self._tenants: set[str] = set()
         self.by_task = TaskCounters()
         self._introduce(DEFAULT_TENANT)
@@ -44,19 +46,17 @@ class PrometheusMetrics:
     def count(self, name: str, tenant: str, value: int = 1, task: str | None = None) -> None:
         self._introduce(tenant)
         for each in _names(name):
-            self._family(Counter, each).labels(tenant).inc(value)
+            self._series(Counter, each, tenant).inc(value)
         if task:
             self.by_task.add(name, tenant, task, value)
 
     def observe(self, name: str, tenant: str, seconds: float) -> None:
         for each in _names(name):
-            unit = 1000 if each.endswith("Ms") else 1
-            family = self._family(Histogram, each, buckets=[bound * unit for bound in BUCKETS])
-            family.labels(tenant).observe(seconds * unit)
+            self._series(Histogram, each, tenant).observe(seconds * _unit(each))
 
     def gauge(self, name: str, tenant: str, value: float) -> None:
         for each in _names(name):
-            self._family(Gauge, each).labels(tenant).set(value)
+            self._series(Gauge, each, tenant).set(value)
 
     def scrape(self, tenant: str, everyone: bool) -> str:
         """Returns the tenant's series as text, or every tenant's."""
@@ -70,22 +70,34 @@ class PrometheusMetrics:
         """Starts the tenant's series at zero, since a query of one that is absent gives nothing at all."""
         if tenant not in self._tenants:
             for name in COUNTERS:
-                self._family(Counter, name).labels(tenant)
+                self._series(Counter, name, tenant)
             for name in _names(*GAUGES):
-                self._family(Gauge, name).labels(tenant)
+                self._series(Gauge, name, tenant)
             for name in _names(TRIGGER_LATENCY):
-                self._family(Histogram, name, buckets=BUCKETS).labels(tenant)
+                self._series(Histogram, name, tenant)
             self._tenants.add(tenant)
 
-    def _family(self, kind: type, name: str, **options: Any) -> Any:
+    def _series(self, kind: type, name: str, tenant: str) -> Any:
+        if (name, tenant) not in self._by_tenant:
+            self._by_tenant[name, tenant] = self._family(kind, name).labels(tenant)
+        return self._by_tenant[name, tenant]
+
+    def _family(self, kind: type, name: str) -> Any:
         with self._lock:
             if name not in self._families:
+                options = {"buckets": [bound * _unit(name) for bound in BUCKETS]} if kind is Histogram else {}
                 self._families[name] = kind(
                     name.replace(".", "_"), name, ["tenant"], registry=self._registry, **options
                 )
             return self._families[name]
 
 
+def _unit(name: str) -> int:
+    """Returns how many of a histogram's units make a second."""
+    return 1000 if name.endswith("Ms") else 1
+
+
+@cache
 def _names(*names: str) -> list[str]:
     return [*names, *(IN_BASE_UNITS[name] for name in names if name in IN_BASE_UNITS)]
 

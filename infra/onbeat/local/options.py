@@ -41,6 +41,7 @@ def settings_of(options: Options, url: str) -> Settings:
         retention=config.retention,
         audit_retention=config.audit_retention,
         sla_classes=PACKAGED_SLA_CLASSES | config.sla_classes,
+        has_bus=False,
         allow_commands=options.allow_commands,
         mail=config.smtp is not None,
         longest_request=timedelta(seconds=45),
@@ -53,4 +54,6 @@ def start_logging(options: Options, write: Callable[[bytes], None]) -> LogWriter
     configure_logging(options.config.log_format or "json", options.config.log_level, handler=writer)
     logging.root.handlers = [writer]
     logging.captureWarnings(True)
+    # No line shows these, and every run writes two.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     return writer

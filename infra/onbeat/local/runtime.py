@@ -68,6 +68,10 @@ PATIENT_SECONDS = 10.0
 CATCH_UP_SECONDS = 0.2
 # While the server is busy, the ends of calls and the changes that nothing waits for are gathered for this long.
 GATHER = timedelta(milliseconds=100)
+# How long a round of the worker should take in a burst.
+ROUND = timedelta(milliseconds=60)
+# About how long a claim takes on a slow core.
+LEAD_PER_RUN = timedelta(milliseconds=1)
 PURGE_BATCH = 500
 # The alert about dropped log lines stays open this long after the last one.
 DROPPING_SECONDS = 60.0
@@ -127,9 +131,10 @@ class Runtime:
             capacity=capacity,
             extra=extra,
             hand_over_jobs=job_worker.offer,
-            pacing=Pacing(GATHER),
+            pacing=Pacing(GATHER, ROUND),
             wakes_waiters=True,
             claims_next=True,
+            lead_per_run=LEAD_PER_RUN,
         )
         self._workers = {"worker": self._worker, "job-worker": job_worker}
         self._threads = Threads(self._health, lambda: self._worker.in_burst)

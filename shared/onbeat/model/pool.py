@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, cast
 from pydantic import Field
 
 from onbeat.model.agent import LISTED_FOR
-from onbeat.model.record import ALONE, Due, Key, Record
+from onbeat.model.record import ALONE, KEPT_KEYS, Due, Key, Record
 from onbeat.model.throttle import counted_for
 from onbeat.model.time import EPOCH, MAX_CLOCK_LEAD, counts_now
 
@@ -117,6 +117,7 @@ class Pool(Record):
         return special or (Pool if whole_name(name) == name else Stripe)
 
     @staticmethod
+    @lru_cache(maxsize=KEPT_KEYS)
     def key_of(tenant: str, name: str) -> Key:
         return Key(f"pool#{tenant}#{name}", ALONE)
 
@@ -175,6 +176,7 @@ class Turn(Pool):
     key_value: str | None = None
 
     @staticmethod
+    @lru_cache(maxsize=KEPT_KEYS)
     def key_for(tenant: str, task: str) -> Key:
         return Pool.key_of(tenant, pool_name("turn", task))
 

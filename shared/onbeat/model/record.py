@@ -18,6 +18,9 @@ FORMAT_VERSION = 2
 # The sort key of a record that is alone in its partition, or heads it.
 ALONE = "-"
 
+# A step asks for the same few keys and ids dozens of times, so the functions that derive them keep this many.
+KEPT_KEYS = 512
+
 _OPENING = re.compile(r'\{"v":(\d{1,9}),')
 _PAIRS = ["".join(pair) for pair in product("abcdefghijklmnopqrstuvwxyz234567", repeat=2)]
 
@@ -68,7 +71,8 @@ class Record(Document):
         return cls
 
     def encode(self) -> str:
-        return f'{{"v":{self.format_version},"doc":{self.model_dump_json(exclude_defaults=self.omits_defaults)}}}'
+        document = self.__pydantic_serializer__.to_json(self, exclude_defaults=self.omits_defaults).decode()
+        return f'{{"v":{self.format_version},"doc":{document}}}'
 
     @classmethod
     def decode(cls, body: str) -> Self:

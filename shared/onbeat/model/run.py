@@ -13,7 +13,7 @@ from onbeat.model.document import Document
 from onbeat.model.fan_out import FanOut, Shard
 from onbeat.model.pipeline import Backfill, Joining
 from onbeat.model.pool import PoolName, pool_name, split_pool_name
-from onbeat.model.record import ALONE, Due, Key, Record, digest, stamp
+from onbeat.model.record import ALONE, KEPT_KEYS, Due, Key, Record, digest, stamp
 from onbeat.model.task import INTERNAL_PREFIX, WEBHOOK_PREFIX
 from onbeat.model.trace import Trace, span_id_of, trace_id_of
 
@@ -105,6 +105,7 @@ def arn_in(handle: str) -> str:
     return handle.partition(" ")[0]
 
 
+@lru_cache(maxsize=KEPT_KEYS)
 def instant_in(run_id: str) -> datetime:
     """The time in a run's id: its slot, or when it was made."""
     return datetime.fromisoformat(f"{run_id[:15]}.{run_id[15:18]}Z")
@@ -303,6 +304,7 @@ class Run(Record):
     expires_at: datetime | None = None
 
     @staticmethod
+    @lru_cache(maxsize=KEPT_KEYS)
     def key_of(tenant: str, id: str) -> Key:
         return Key(f"run#{tenant}#{id[19:35]}", id)
 

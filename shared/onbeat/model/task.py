@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import not_
 from typing import Annotated, Any, Self
 
@@ -13,7 +13,7 @@ from onbeat.model.document import Document, is_none, validate
 from onbeat.model.errors import Damaged, Invalid, NewerFormat
 from onbeat.model.names import KEY_MARK, LabelName, MutexName, Name, Note
 from onbeat.model.policy import Policy
-from onbeat.model.record import ALONE, Due, Key, Record, refuse_unknown_fields
+from onbeat.model.record import ALONE, KEPT_KEYS, Due, Key, Record, refuse_unknown_fields
 from onbeat.model.target import FIELDS_SINCE_FORMAT_2, FORMAT_MARK, KINDS, SECRET_MARK, AgentTarget, JobTarget, Target
 from onbeat.model.throttle import Throttling
 from onbeat.model.time import Duration, duration_between
@@ -211,6 +211,7 @@ class StoredTask(Record):
     definition: bool = False
 
     @staticmethod
+    @lru_cache(maxsize=KEPT_KEYS)
     def key_of(tenant: str, name: str) -> Key:
         return Key(task_partition(tenant, internal=name.startswith(INTERNAL_PREFIX)), name)
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+from functools import lru_cache
 
 from onbeat.model.document import Document
+from onbeat.model.record import KEPT_KEYS
 
 # A later version may add fields, and the version ff is forbidden.
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
@@ -33,6 +35,7 @@ def parse_traceparent(value: object) -> Trace | None:
     return Trace(id=found[2], parent=found[3], sampled=bool(int(found[4], 16) & 1))
 
 
+@lru_cache(maxsize=KEPT_KEYS)
 def trace_id_of(cause: str) -> str:
     """Ids are derived, not drawn, so that every process and every replay of the change feed agrees on them."""
     return hashlib.sha256(f"trace\0{cause}".encode()).hexdigest()[:32]

@@ -10,7 +10,7 @@ from onbeat.engine.core.paging import page_of
 from onbeat.engine.tasks.secret_users import users_of_secrets
 from onbeat.engine.tenants import secrets
 from onbeat.model.document import Document
-from onbeat.model.names import SecretName
+from onbeat.model.names import SecretName, first_few
 from onbeat.model.time import Duration, duration_between
 
 MAX_NAMED = 20
@@ -71,8 +71,7 @@ def delete_secret(request: Request, name: SecretName) -> Answer[None]:
     """Delete a secret. The header `Onbeat-Warning` says which tasks and webhooks will fail without it."""
     users = users_of_secrets(request.engine, request.tenant).get(name, [])
     secrets.delete_secret(request.engine, request.actor, name)
-    more = f" and {len(users) - MAX_NAMED} more" if len(users) > MAX_NAMED else ""
-    warning = f"These use the secret {name}, and will fail until it is set again: {', '.join(users[:MAX_NAMED])}{more}."
+    warning = f"These use the secret {name}, and will fail until it is set again: {first_few(users, MAX_NAMED)}."
     return Answer(None, headers={"Onbeat-Warning": warning} if users else {})
 
 

@@ -20,7 +20,7 @@ from onbeat.engine.runs import queries
 from onbeat.engine.tasks import patches, register, validation
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid
-from onbeat.model.names import KeyValue, Name, Search
+from onbeat.model.names import KeyValue, Name, Search, first_few
 from onbeat.model.task import Params, StoredTask, Task
 from onbeat.model.time import Instant
 
@@ -142,9 +142,8 @@ def delete_task(request: Request, id: Name, query: TaskDeletion) -> Answer[None]
 def followers_stop(request: Request, names: list[str], until: str) -> list[str]:
     if not (stopped := graph.below(request.engine, request.tenant, names)):
         return []
-    more = f" and {len(stopped) - MAX_NAMED} more" if len(stopped) > MAX_NAMED else ""
     what = names[0] if len(names) == 1 else "them"
-    return [f"These tasks run after {what}, and will stop {until}: {', '.join(stopped[:MAX_NAMED])}{more}."]
+    return [f"These tasks run after {what}, and will stop {until}: {first_few(stopped, MAX_NAMED)}."]
 
 
 class Triggering(Document):

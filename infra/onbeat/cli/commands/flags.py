@@ -11,6 +11,7 @@ import typer
 from onbeat.cli import output
 from onbeat.cli.client import Client, connect, segment
 from onbeat.cli.options import ADMINISTRATION, Json, add_group
+from onbeat.model.names import first_few
 
 DISPATCH_IS_OFF = "The flag dispatch is off, so no run starts. `onbeat flags set dispatch on` turns it on."
 POLL_SECONDS = 1.0
@@ -65,7 +66,7 @@ def warn_if_dispatch_is_off(client: Client) -> None:
 
 
 def _wait_for_attempts(client: Client) -> None:
-    """It looks twice, since a list on AWS may lag behind an attempt that has just started."""
+    """It looks twice, since a list may lag behind an attempt that has just started, or that was claimed ahead."""
     tenants, quiet, told = [tenant["name"] for tenant in client.items("/tenants")], 0, None
     while True:
         running = [name for tenant in tenants for name in _running_tasks(client.acting_in(tenant))]
@@ -73,7 +74,7 @@ def _wait_for_attempts(client: Client) -> None:
             output.note("No attempt is running, in any tenant.")
             return
         if running and running != told:
-            told, named = running, output.first_few(sorted(set(running)))
+            told, named = running, first_few(sorted(set(running)))
             output.note(f"Waiting for {output.counted(len(running), 'attempt')} of {named}.")
         time.sleep(POLL_SECONDS)
 

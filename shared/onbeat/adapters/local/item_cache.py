@@ -16,8 +16,8 @@ class ItemCache:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._young: dict[Key, Item | None] = {}
-        self._old: dict[Key, Item | None] = {}
+        self._young: dict[tuple[str, str], Item | None] = {}
+        self._old: dict[tuple[str, str], Item | None] = {}
         self._bytes = 0
         self._writes = 0
         self._writing = False
@@ -45,7 +45,7 @@ class ItemCache:
                     self._keep(key, fresh.get(key))
         return found
 
-    def writing(self, keys: Iterable[Key]) -> None:
+    def writing(self, keys: Iterable[tuple[str, str]]) -> None:
         """Forgets the items of a commit that is about to be made. Whoever sees it in the file must see it here too."""
         with self._lock:
             self._writing = True

@@ -129,7 +129,7 @@ class ServerStore(SqliteStore):
         return results
 
     def _store(self, writing: Writing, db: sqlite3.Connection) -> None:
-        self._cache.writing(Key(*key) for key in writing.rows)
+        self._cache.writing(writing.rows)
         super()._store(writing, db)
 
     def _written(self, writing: Writing) -> None:

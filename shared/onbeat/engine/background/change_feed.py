@@ -15,6 +15,7 @@ from onbeat.engine.core.poison import isolate
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.events import own_events
 from onbeat.engine.events.intake import Arrival, receive
+from onbeat.engine.events.subscriptions import may_be_wanted
 from onbeat.engine.execution.stopping import stop_work
 from onbeat.engine.monitoring.on_run_change import note_changes
 from onbeat.engine.monitoring.rollups.marks import mark_changes
@@ -26,7 +27,7 @@ from onbeat.engine.tasks import webhooks
 from onbeat.engine.tenants.tenants import read_flags
 from onbeat.model.alert import Alert
 from onbeat.model.errors import TRANSIENT, Damaged, OnbeatError, Unavailable
-from onbeat.model.event import Event, StoredEvent
+from onbeat.model.event import OWN_SOURCE, Event, StoredEvent
 from onbeat.model.kept_change import KeptChange
 from onbeat.model.pool import Pool
 from onbeat.model.run import Breach, Run
@@ -89,6 +90,7 @@ class _Batch:
     arrivals: list[Arrival] = field(default_factory=list)
     runs: list[tuple[Run, tuple[str, ...]]] = field(default_factory=list)
     _runs: dict[Change, Run] = field(default_factory=dict)
+    _hearing: dict[str, bool] = field(default_factory=dict)
 
     def add(self, change: Change) -> None:
         match change.key.partition.partition("#")[0]:
@@ -167,6 +169,14 @@ class _Batch:
     def _monitors_sla(self) -> bool:
         return "sla-monitor" not in read_flags(self.engine).off
 
+    def _hears_updates(self, tenant: str) -> bool:
+        """Whether anything may receive the commonest event, which otherwise need not be made."""
+        if tenant not in self._hearing:
+            self._hearing[tenant] = self.engine.settings.has_bus or may_be_wanted(
+                self._reader, tenant, OWN_SOURCE, own_events.RUN_UPDATED
+            )
+        return self._hearing[tenant]
+
     def _announce(self, tenant: str, events: list[Event], run: Run | None = None) -> None:
         chain, for_tasks = ((*run.chain, run.task), not run.looped) if run else ((), True)
         self.for_bus += events
@@ -178,7 +188,8 @@ class _Batch:
             self.backfills[backfills.key_of(run)] = None
         for topic in topics:
             if topic == lifecycle.UPDATED:
-                self._announce(run.tenant, own_events.run_events(run, self._labels(run, topics)), run)
+                if run.state == "failed" or self._hears_updates(run.tenant):
+                    self._announce(run.tenant, own_events.run_events(run, self._labels(run, topics)), run)
             elif topic == lifecycle.RETRY and run.next_attempt_at:
                 wake = Wake(run.tenant, run.id, run.next_attempt_at, "retry")
                 again = f"-r{run.refusals.count}" if run.refusals else ""

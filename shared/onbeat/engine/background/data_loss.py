@@ -15,7 +15,7 @@ from onbeat.engine.events import subscriptions
 from onbeat.engine.runs.quarantine import quarantine_task
 from onbeat.model.errors import Damaged, Unavailable
 from onbeat.model.json import clip
-from onbeat.model.names import DEFAULT_TENANT
+from onbeat.model.names import DEFAULT_TENANT, first_few
 from onbeat.model.record import Key, digest
 from onbeat.model.task import Cursor, StoredTask, task_partition
 from onbeat.model.tenant import TENANT_PARTITION, UNLIMITED, Limits, TaskCount, Tenant
@@ -55,8 +55,7 @@ def recover_from(engine: Engine, lost: Sequence[Key], note: str) -> None:
     names = [f"{_tenant_of(key)}/{key.sort}" for key in tasks] + [f"tenant {k.sort}" for k in by_kind[TENANT_PARTITION]]
     message = f"{note} " + (f"Lost records, by kind: {counts}." if lost else "No record that is known of was lost.")
     if names:
-        more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
-        message += f" Set these up again: {', '.join(names[:MAX_NAMED])}{more}."
+        message += f" Set these up again: {first_few(names, MAX_NAMED)}."
     log("store.repaired", logging.ERROR, note=note, lost=[" ".join(key) for key in lost])
     transact(engine, lambda txn: alerts.fire(txn, DEFAULT_TENANT, "data_loss", digest(note), clip(message, 2000)))
 

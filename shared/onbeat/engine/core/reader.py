@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import filterfalse
 from typing import TypeVar, cast
 
 from onbeat.engine.core.log import log
@@ -39,9 +40,8 @@ class Reader:
 
     def fetch(self, keys: Iterable[Key]) -> None:
         """Reads ahead, in one request, what `get` would read one at a time."""
-        if wanted := [key for key in dict.fromkeys(keys) if key not in self._items]:
-            found = self._store.get_many(wanted)
-            self._items.update((key, found.get(key)) for key in wanted)
+        if wanted := dict.fromkeys(filterfalse(self._items.__contains__, keys)):
+            self._items.update(wanted | self._store.get_many(list(wanted)))
             self._requests.update(dict.fromkeys(wanted, len(self._items)))
 
     def get(self, kind: type[R], key: Key) -> R | None:

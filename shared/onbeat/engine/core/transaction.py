@@ -85,7 +85,7 @@ class Transaction:
     def get(self, kind: type[R], key: Key) -> R | None:
         """Returns the record as staged, or else as stored. Returns None if it is absent or staged for deletion."""
         staged = self._staged(key)
-        return cast(R | None, staged.record) if staged else self._reader.get(kind, key)
+        return cast("R | None", staged.record) if staged else self._reader.get(kind, key)
 
     def get_unlikely(self, kind: type[R], key: Key) -> R | None:
         """Returns a record that is about to be put and almost never exists, reading it only after a conflict."""

@@ -92,18 +92,34 @@ def has_subscribers(reader: Reader, tenant: str) -> bool:
     return bool(_shapes(reader, tenant))
 
 
+def may_be_wanted(reader: Reader, tenant: str, source: str, detail_type: str) -> bool:
+    """Returns False only if no pattern of the tenant's matches such an event, whatever else it holds."""
+    known: dict[str, JsonValue] = {"source": source, "detail-type": detail_type}
+    return any(
+        not known.keys() >= set(shape.paths)
+        or any(reader.keys(Subscription.partition_of(tenant, name), span, limit=1) for span in _spans(known, shape))
+        for name, shape in _shapes(reader, tenant).items()
+    )
+
+
 def subscribers(engine: Engine, reader: Reader, tenant: str, event: Mapping[str, JsonValue]) -> list[str]:
     """Returns the sorted names of the tasks whose pattern matches the event."""
     matched: dict[str, bool] = {}
     for name, shape in _shapes(reader, tenant).items():
-        partition, keys = Subscription.partition_of(tenant, name), keys_of(event, shape.paths)
-        for span in [EVERYTHING] if keys is None else [Span(f"{key}#", f"{key}#{LAST}") for key in keys]:
+        partition = Subscription.partition_of(tenant, name)
+        for span in _spans(event, shape):
             found = reader.query(Subscription, partition, span, limit=PAGE, strict=True)
             whole = found if len(found) < PAGE else walk(engine.store, Subscription, partition, span, strict=True)
             for subscription in whole:
                 if subscription.task not in matched:
                     matched[subscription.task] = compiled(subscription.pattern).matches(event)
     return sorted(task for task, matches in matched.items() if matches)
+
+
+def _spans(event: Mapping[str, JsonValue], shape: Shape) -> list[Span]:
+    """Returns where the shape's patterns that may match the event are indexed."""
+    keys = keys_of(event, shape.paths)
+    return [EVERYTHING] if keys is None else [Span(f"{key}#", f"{key}#{LAST}") for key in keys]
 
 
 def _shapes(source: Reader | Transaction, tenant: str) -> dict[str, Shape]:

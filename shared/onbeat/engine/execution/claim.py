@@ -83,8 +83,8 @@ def claim_each(engine: Engine, wakes: Sequence[Wake], claimant: Claimant) -> lis
         engine,
         wakes,
         lambda txn, wake: claim(txn, wake, claimant),
-        prefetch=_prefetch,
-        order=_order if len(wakes) > 1 else None,
+        prefetch=prefetch,
+        order=rank_of if len(wakes) > 1 else None,
         wait=False,
         read_once=TENANT_PARTITION,
     )
@@ -280,7 +280,8 @@ def _start(
     return Claim(lifecycle.save(txn, started, *topics), task, limits, token, needed.per)
 
 
-def _prefetch(reader: Reader, wakes: list[Wake]) -> None:
+def prefetch(reader: Reader, wakes: list[Wake]) -> None:
+    """Reads ahead for `claim`."""
     tenants = {wake.tenant for wake in wakes}
     keys = [Run.key_of(wake.tenant, wake.run_id) for wake in wakes]
     reader.fetch([FLAGS_KEY, *map(Tenant.key_of, tenants), *keys])
@@ -305,7 +306,7 @@ def _locks(reader: Reader, runs: list[Run]) -> Iterator[Key]:
                 yield from demands.keys_read(run, stored.spec)
 
 
-def _order(reader: Reader, wake: Wake) -> str:
+def rank_of(reader: Reader, wake: Wake) -> str:
     """Returns the run's rank, so that runs that come due together claim in the order in which they would wait."""
     try:
         run = reader.get(Run, Run.key_of(wake.tenant, wake.run_id))

@@ -7,10 +7,10 @@ from typing import Any
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.transaction import Transaction, transact_each
 from onbeat.engine.execution import attempts
-from onbeat.engine.execution.claim import Claimant, ClaimResult, claim
+from onbeat.engine.execution.claim import Claim, Claimant, ClaimResult, claim
 from onbeat.engine.runs import pools
 from onbeat.engine.runs.lifecycle import End
-from onbeat.model.pool import Waiter
+from onbeat.model.pool import Waiter, split_pool_name
 from onbeat.model.run import Run
 from onbeat.model.task import StoredTask
 from onbeat.ports.timers import Wake
@@ -35,6 +35,13 @@ def finish_and_claim(
         wait=False,
     )
     return results[: len(ends)], [result for result in results[len(ends) :] if isinstance(result, tuple)]
+
+
+def held_alone(claimed: Claim) -> list[tuple[str, str]]:
+    """Returns the pools, with their tenant, of which the claim has taken all."""
+    run = claimed.run
+    mutexes = [name for name in (run.lease.pools if run.lease else ()) if split_pool_name(name).kind == "mutex"]
+    return [(run.tenant, name) for name in (*mutexes, *([run.turn] if claimed.task.turns == 1 else []))]
 
 
 def _claim_first(txn: Transaction, tenant: str, name: str, claimant: Claimant) -> Claimed | None:

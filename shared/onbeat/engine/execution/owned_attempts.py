@@ -47,10 +47,11 @@ class OwnedAttempt:
         return [*leased, *([self.run.turn] if self.exclusive else [])]
 
     def stop(self, why: Ending) -> None:
-        """Stops the call, unless it has been stopped already."""
-        if self.flight and not self.stopped:
+        """Stops the call, or keeps it from starting, unless it has been stopped already."""
+        if not self.stopped:
             self.stopped = why
-            self.flight.stop()
+            if self.flight:
+                self.flight.stop()
 
     def end(self, now: datetime) -> End:
         """Returns how the attempt ended. A call that succeeded before it could be stopped counts as a success."""

@@ -1,4 +1,4 @@
-"""When a worker records the calls that have finished. Starting runs on time comes first, within bounds."""
+"""How much a worker claims at once, and when it records the calls that have finished. Starting on time comes first."""
 
 from datetime import datetime, timedelta
 
@@ -11,6 +11,10 @@ BURST_TAIL = timedelta(milliseconds=500)
 MAX_DELAY = timedelta(seconds=10)
 # How many times in quick succession work is done at once, before it is gathered.
 UNGATHERED = 20
+# Below this, a batch spends more on its commit than on its runs.
+LEAST_BATCH = 16
+# After this long without a full batch, the next is a whole one again, so that its runs are ranked together.
+SIZE_KEPT = timedelta(seconds=10)
 
 
 class Gathering:
@@ -31,16 +35,35 @@ class Gathering:
 
 
 class Pacing:
-    """With `gather`, the ends of a busy worker's calls share a commit even outside a burst."""
+    """With `gather`, the ends of a busy worker's calls share a commit even outside a burst.
 
-    def __init__(self, gather: timedelta = timedelta(0)) -> None:
-        self._gathering = Gathering(gather)
+    With `round_length`, a burst's batches after the first are sized to take about that long, with their calls and ends.
+    That bounds how long another tenant's run waits for the batch under way, however slow or busy the machine is.
+    """
+
+    def __init__(self, gather: timedelta = timedelta(0), round_length: timedelta | None = None) -> None:
+        self._gathering, self._round_length = Gathering(gather), round_length
         self._full_batch_at = EPOCH
+        # A server often starts with a backlog, and with nothing warmed up.
+        self._size = LEAST_BATCH if round_length else BATCH
+        self._sized_at: datetime | None = None
+        # Whether the latest round had a full batch.
+        self._was_full = False
 
-    def note_batch(self, size: int, now: datetime) -> None:
-        """Notes how many wakes the worker has just taken."""
-        if size == BATCH:
-            self._full_batch_at = now
+    def next_size(self, now: datetime) -> int:
+        """Begins a round, and returns the most wakes that it should take."""
+        self._sized_at = self._sized_at or now
+        if self._round_length and self._was_full and now > self._full_batch_at:
+            fitting = self._size * self._round_length // (now - self._full_batch_at)
+            self._size, self._sized_at = max(min(fitting, 2 * self._size, BATCH), LEAST_BATCH), now
+        elif abs(now - self._sized_at) > SIZE_KEPT:
+            self._size = BATCH
+        self._was_full = False
+        return self._size
+
+    def note_full_batch(self, now: datetime) -> None:
+        """Notes that the round has taken as many wakes as it may."""
+        self._full_batch_at, self._was_full = now, True
 
     def note_recorded(self, now: datetime) -> None:
         """Notes that the worker has recorded some ends."""

@@ -14,9 +14,10 @@ from datetime import datetime, timedelta
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.core.transaction import BATCH
-from onbeat.engine.execution import attempts, calls, hand_over, late_starts
+from onbeat.engine.execution import attempts, calls, hand_over, late_starts, launching
 from onbeat.engine.execution.capacity import Capacity
 from onbeat.engine.execution.claim import Claim, Claimant, ClaimResult, ForJobWorker, NoTime, TooEarly, claim_each
+from onbeat.engine.execution.claiming_ahead import Lookahead, claim_ahead
 from onbeat.engine.execution.finished_calls import FinishedCalls
 from onbeat.engine.execution.owned_attempts import STORE_RETRY, OwnedAttempt, OwnedAttempts
 from onbeat.engine.execution.pacing import Pacing, deadline
@@ -38,6 +39,8 @@ MAX_SKEW = timedelta(seconds=5)
 MAX_HAND_OVERS = 10
 # In a full batch, the tenants with no more wakes than this go first, in a commit of their own.
 FEW_WAKES = 3
+# Runs that come due meanwhile wait for a batch of claims ahead, so it is a small one.
+MAX_AHEAD = BATCH // 2
 
 
 class Worker:
@@ -55,19 +58,21 @@ class Worker:
         pacing: Pacing | None = None,
         wakes_waiters: bool = False,
         claims_next: bool = False,
+        lead_per_run: timedelta = timedelta(0),
     ) -> None:
         """Creates a worker that makes at most `capacity` calls at once, none of which can outlast `until`.
 
         `Capacity` explains `extra`. With `hand_over_jobs` it runs no jobs: they need processes, of which there are
         far fewer than connections. With `wakes_waiters` it sends the wakes for the pools that it frees, ahead of the
         change feed. That is for one machine, where a repeated wake costs next to nothing. With `claims_next` it claims
-        a freed pool's first waiter in the commit that frees it.
+        a freed pool's first waiter in the commit that frees it. With `lead_per_run` it claims ahead, as `Lookahead`
+        explains.
         """
         self._engine, self._hand_over_jobs, self._pacing = engine, hand_over_jobs, pacing or Pacing()
         self._claimant = Claimant(name, until, runs_jobs=hand_over_jobs is None)
         self._wakes_waiters, self._claims_next = wakes_waiters, claims_next
         self._capacity = Capacity(capacity, extra)
-        self._wakes = PendingWakes()
+        self._wakes, self._lookahead, self._held = PendingWakes(), Lookahead(lead_per_run), launching.HeldCalls()
         self._attempts = OwnedAttempts(engine)
         self._finished: FinishedCalls[OwnedAttempt] = FinishedCalls()
         self._put_back = PutBack(name)
@@ -82,7 +87,7 @@ class Worker:
 
     def offer(self, wakes: Sequence[Wake]) -> None:
         """Queues wakes, so that the worker tries to claim each run when it is due."""
-        self._wakes.add(wakes)
+        self._wakes.add(self._lookahead.keep(wakes))
         self._news.set()
 
     def interrupt(self, run_id: str) -> None:
@@ -108,7 +113,7 @@ class Worker:
     @property
     def idle(self) -> bool:
         """Whether the worker has no attempts, and no wakes that it will still act on."""
-        return not self._attempts and not (self._capacity.limit and len(self._wakes))
+        return not self._attempts and not (self._capacity.limit and (self._wakes or self._lookahead))
 
     @property
     def in_burst(self) -> bool:
@@ -122,15 +127,22 @@ class Worker:
         interrupted = {self._interrupts.popleft() for _ in range(len(self._interrupts))}
         self._attempts.renew(interrupted, abandoning=self._abandoning)
         now = self._engine.clock.now()
-        wakes = self._wakes.take(now, BATCH, self._capacity.allows)
-        self._pacing.note_batch(len(wakes), now)
-        counts = Counter(wake.tenant for wake in wakes) if len(wakes) == BATCH else {}
-        if 0 < len(few := [wake for wake in wakes if counts and counts[wake.tenant] <= FEW_WAKES]) <= BATCH // 4:
+        size = self._pacing.next_size(now)
+        launched = self._held.launch(now, size)
+        self._wakes.add(self._lookahead.take_due(now))
+        # While a crowd's held calls go out, a few claims are enough to give every tenant its turn.
+        wakes = self._wakes.take(now, size // 4 if launched == size else size, self._capacity.allows)
+        if full := len(wakes) + launched >= size:
+            self._pacing.note_full_batch(now)
+        counts = Counter(wake.tenant for wake in wakes) if full else {}
+        if 0 < len(few := [wake for wake in wakes if counts and counts[wake.tenant] <= FEW_WAKES]) <= size // 4:
             wakes = [wake for wake in wakes if counts[wake.tenant] > FEW_WAKES]
             self._record_ends(few, now, others=0)
             self._claim(few, now)
-        self._record_ends(wakes, now, others=2 * BATCH)
+        self._record_ends(wakes, now, others=2 * size)
         self._claim(wakes, now)
+        if not full:
+            self._claim_ahead(min(size, MAX_AHEAD))
 
     def next_at(self) -> datetime | None:
         """Returns when `step` next has something to do, unless a call ends or a wake arrives first."""
@@ -140,6 +152,8 @@ class Worker:
         times = [
             self._attempts.next_at,
             self._wakes.next_at(self._capacity.allows),
+            self._lookahead.next_at(now, early=self._room_ahead > 0),
+            self._held.next_at(),
             *(at for at, _ in self._unrecorded),
         ]
         if first := self._finished.first_deadline():
@@ -157,6 +171,7 @@ class Worker:
         now, before = self._engine.clock.now(), self._stepped_at
         if now < before - MAX_SKEW:
             self._attempts.turn_back(before - now, now)
+            self._held.launch(LAST_INSTANT, len(self._held))
             self._unrecorded = [(now, attempt) for _, attempt in self._unrecorded]
         self._stepped_at = now
 
@@ -171,13 +186,33 @@ class Worker:
             results = claim_each(self._engine, wakes, self._claimant)
             self._act_on(list(zip(wakes, results, strict=True)), now)
 
+    @property
+    def _room_ahead(self) -> int:
+        """Returns how many more runs may be claimed ahead. Half of the capacity is kept for the runs that are due."""
+        return self._capacity.limit // 2 - self._capacity.used
+
+    def _claim_ahead(self, size: int) -> None:
+        self._held.launch(now := self._engine.clock.now(), size)
+        if not (wakes := self._lookahead.take_early(now, max(min(size, self._room_ahead), 0))):
+            return
+        if len(wakes) == size:
+            self._pacing.note_full_batch(now)
+        claims = {}
+        # Whatever goes wrong here goes wrong again when the run is due, and is reported then.
+        with suppress(OnbeatError):
+            claims = claim_ahead(self._engine, [wake for wake in wakes if not self._held.holds(wake)], self._claimant)
+        self._wakes.add(wake for wake in wakes if wake not in claims)
+        calls.read_secrets(self._engine, ((each.run, each.task) for each in claims.values()))
+        for wake, claim in claims.items():
+            self._held.add(wake._replace(at=claim.run.attempts[-1].started_at), self._prepare(claim))
+
     def _act_on(self, results: Sequence[tuple[Wake, ClaimResult | Exception]], now: datetime) -> None:
         jobs, lost, throttles = [], [], {}
         calls.read_secrets(self._engine, ((each.run, each.task) for _, each in results if isinstance(each, Claim)))
         for wake, result in results:
             if isinstance(result, Claim):
                 self._put_back.won(_task_of(wake))
-                self._launch(result)
+                self._prepare(result)()
                 if (waited := result.run.attempts[-1].waited_for) and split_pool_name(waited).kind == "throttle":
                     throttles[wake.tenant, waited] = True
             elif isinstance(result, ForJobWorker):
@@ -205,7 +240,7 @@ class Worker:
         except Unavailable as error:
             log("jobs.unavailable", logging.WARNING, runs=len(jobs), error=str(error))
 
-    def _launch(self, claim: Claim) -> None:
+    def _prepare(self, claim: Claim) -> launching.Launch:
         attempt, run = self._attempts.add(claim), claim.run
         self._capacity.add(run.tenant, 1)
 
@@ -217,25 +252,7 @@ class Worker:
             self._capacity.add(run.tenant, -1)
             self._news.set()
 
-        prepared = False
-        try:
-            call, attempt.secrets = calls.prepare(self._engine, claim)
-            attempt.emits = calls.emission(self._engine, run, call)
-            prepared = True
-            if self._engine.clock.now() < attempt.lease_expires_at:
-                attempt.flight = self._engine.targets.start(call, done)
-            else:
-                # The process stalled since the claim, and the run may have a new owner by now.
-                attempt.stopped = "lost"
-                done(Outcome("stopped"))
-        except OnbeatError as error:
-            if isinstance(error, TRANSIENT) and not prepared:
-                done(Outcome("failed", error=f"Onbeat could not prepare the call: {error}", refused=True))
-            else:
-                done(Outcome("failed", error=str(error), retryable=isinstance(error, TRANSIENT)))
-        except Exception as error:
-            log("call.crashed", logging.ERROR, exception=error, tenant=run.tenant, run_id=run.id)
-            done(Outcome("failed", error=f"Onbeat could not make the call: {type(error).__name__}"))
+        return launching.prepared(self._engine, claim, attempt, done)
 
     def _queue_end(self, attempt: OwnedAttempt, by: datetime) -> None:
         # Only under an overlap limit does the next claim of its task depend on it.
@@ -282,7 +299,9 @@ class Worker:
         if claimed:
             self._act_on(claimed, now)
         if self._wakes_waiters:
-            self._wake_waiters(freed)
+            # A mutex or a turn that has just been taken again has room for nobody, and its call is about to go out.
+            taken = {place for _, each in claimed if isinstance(each, Claim) for place in hand_over.held_alone(each)}
+            self._wake_waiters(place for place in freed if place not in taken)
 
     def _wake_waiters(self, freed: Iterable[tuple[str, str]]) -> None:
         # Whatever goes wrong here, the change feed does the same again, and reports it.

@@ -12,6 +12,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.transaction import Transaction, transact
 from onbeat.engine.runs import admission, lifecycle
 from onbeat.model.errors import Damaged, Invalid
+from onbeat.model.names import first_few
 from onbeat.model.pipeline import Joining, JoinState, ParentRun
 from onbeat.model.record import Key, digest, stamp
 from onbeat.model.run import Run, run_id
@@ -277,5 +278,4 @@ def _described(state: JoinState, missing: list[str]) -> str:
 
     # Those that need someone's attention come first.
     ordered = sorted(missing, key=lambda name: name not in state.parents)
-    more = f" and {len(ordered) - MAX_NAMED} more" if len(ordered) > MAX_NAMED else ""
-    return ", ".join(map(said, ordered[:MAX_NAMED])) + more
+    return first_few([said(name) for name in ordered], MAX_NAMED)

@@ -42,6 +42,9 @@ SLOWEST_PACE = timedelta(milliseconds=20)
 # This is more than come due between two ticks, so a task always catches up.
 LEAST_LATE_ROWS = 3
 MAX_COPIED_BYTES = 2048
+# A slot that is this late when it is planned is part of a backlog.
+BEHIND = timedelta(seconds=1)
+BACKLOG = "backlog"
 
 
 class Terms(NamedTuple):
@@ -198,4 +201,6 @@ def _schedule(txn: Transaction, stored: StoredTask, firing: Firing) -> None:
         return
     run = Run(id=identity, tenant=stored.tenant, task=stored.name, slot=firing.slot, fire_at=firing.fire_at)
     lifecycle.save(txn, lifecycle.with_deadlines(txn, run, stored.spec), new=existing is None)
-    txn.wake(Wake(run.tenant, run.id, run.fire_at, "timer"))
+    # A backlog that need not run in order takes turns with the tenant's other runs, as a key does.
+    behind = run.fire_at < txn.now - BEHIND and not stored.spec.turns
+    txn.wake(Wake(run.tenant, run.id, run.fire_at, "timer", BACKLOG if behind else None))

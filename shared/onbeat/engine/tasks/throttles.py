@@ -11,6 +11,7 @@ from onbeat.engine.core.transaction import Transaction, transact
 from onbeat.engine.runs import pools
 from onbeat.model.access import Actor
 from onbeat.model.errors import Conflict, Invalid, NotFound
+from onbeat.model.names import first_few
 from onbeat.model.pool import pool_name
 from onbeat.model.precondition import UNCONDITIONAL, Precondition
 from onbeat.model.task import StoredTask, Task, task_partition
@@ -62,8 +63,7 @@ def delete_throttle(engine: Engine, actor: Actor, name: str) -> None:
         # It is read before the tasks, so a task that begins to use it meanwhile fails this commit.
         txn.delete(require_throttle(txn, actor.tenant, name).key)
         if users := users_of(engine, actor.tenant, name):
-            more = f" and {len(users) - MAX_NAMED} more" if len(users) > MAX_NAMED else ""
-            raise Conflict(f"The throttle {name} is used by {', '.join(users[:MAX_NAMED])}{more}")
+            raise Conflict(f"The throttle {name} is used by {first_few(users, MAX_NAMED)}")
         if (pool := pools.load(txn, actor.tenant, pool_name("throttle", name))).waiting:
             pools.recheck(txn, actor.tenant, pool.name)
         else:

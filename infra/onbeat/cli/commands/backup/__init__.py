@@ -13,6 +13,7 @@ from onbeat.cli import output
 from onbeat.cli.client import DEFAULT_DATA
 from onbeat.cli.options import SERVER, Json
 from onbeat.cli.output import Failure
+from onbeat.model.names import first_few
 
 if TYPE_CHECKING:
     from onbeat.cli.commands.backup.entries import Destination, Source
@@ -116,7 +117,7 @@ def restore(
             "No secrets are restored, and each tenant gets a new signing key. Set secrets and webhooks up again."
         )
     if (commands := contents.commands) and not destination.runs_commands:
-        output.warn(f"A stack runs commands only on agents. Give these an agent: {output.first_few(commands)}.")
+        output.warn(f"A stack runs commands only on agents. Give these an agent: {first_few(commands)}.")
     made = archive.header.created_at.strftime("%Y-%m-%dT%H:%M:%SZ")
     if as_json:
         output.print_json({"created_at": made, "dry_run": dry_run, "dispatch": resume, **contents.counts})
