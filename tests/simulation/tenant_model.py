@@ -203,7 +203,9 @@ class TenantModel:
             return
         before, after = old.attempts[-1], (new.attempts[-1:] or [{}])[0]
         turned_back = self._jump.corrected_at and commit.by.startswith("planner") and "outcome" not in after
-        fields = before.keys() - {"started_at"} if turned_back else before
+        # The owner of an attempt that was claimed ahead notes when it really made the call.
+        noted = commit.by == before["owner"] and old.time("fire_at") == time_of(before["started_at"])
+        fields = before.keys() - {"started_at"} if turned_back or noted else before
         same = len(new.attempts) == len(old.attempts) and all(after.get(field) == before[field] for field in fields)
         require(same, "one owner", f"{commit.by} claimed {old}, which {before['owner']} holds")
         if commit.by != before["owner"] and (after != before or new.row.get("lease") != old.row["lease"]):

@@ -67,7 +67,7 @@ def test_every_promise_holds_through_every_kind_of_fault():
 
 def without_holding_calls(patch):
     """A run that is claimed ahead is called at once."""
-    patch.setattr(launching.HeldCalls, "add", lambda held, wake, launch: launch())
+    patch.setattr(launching.HeldCalls, "add", lambda held, wake, attempt, launch: launch())
 
 
 def without_the_claims_condition(patch):

@@ -37,7 +37,7 @@ from onbeat.engine.monitoring import scheduler_health
 from onbeat.engine.monitoring.rollups.counting import roll_up
 from onbeat.engine.operations import jobs
 from onbeat.engine.operations.plugin_host import host_for
-from onbeat.engine.runs.lifecycle import UNLABELLED, UPDATED
+from onbeat.engine.runs.lifecycle import AHEAD, UNLABELLED, UPDATED
 from onbeat.engine.runs.pools import FREED
 from onbeat.engine.tenants.tenants import ensure_default_tenant
 from onbeat.local.capacity import capacity_for
@@ -248,7 +248,7 @@ class Runtime:
         if not self._changed.is_set():
             self._changed.set()
         # The workers wake the waiters for the pools that they free.
-        if not topics <= {UPDATED, UNLABELLED, FREED}:
+        if not topics <= {UPDATED, UNLABELLED, FREED, AHEAD}:
             self._urgent.set()
 
     def _follow_feed(self) -> None:

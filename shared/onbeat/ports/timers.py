@@ -14,6 +14,8 @@ class Wake(NamedTuple):
     cause: Cause
     # The digest of the run's key, if it is known. A busy worker takes a tenant's keys in turn.
     key: str | None = None
+    # Its task's priority, if it is known. Of the wakes for one instant, the highest is taken first.
+    priority: int = 0
 
 
 class Timers(Protocol):

@@ -4,9 +4,14 @@ from datetime import timedelta
 
 import pytest
 
+from onbeat.engine.core.reader import Reader
+from onbeat.engine.core.transaction import transact
 from onbeat.engine.execution.pacing import Pacing
+from onbeat.engine.operations import run_commands
+from onbeat.engine.runs import quota_stripes
+from onbeat.engine.runs.metrics import TRIGGER_LATENCY
 from tests.engine import acts
-from tests.support.world import START
+from tests.support.world import PLATFORM, START
 
 MS = timedelta(milliseconds=1)
 DUE = START + timedelta(seconds=10)
@@ -19,9 +24,9 @@ def world(world):
     return world
 
 
-def crowd(world, count=10, tenant="default", apart=timedelta(0), **fields):
+def crowd(world, count=10, tenant="default", apart=timedelta(0), due=DUE, **fields):
     for number in range(count):
-        world.register(f"t{number}", tenant, trigger={"at": (DUE + number * apart).isoformat()}, **fields)
+        world.register(f"t{number}", tenant, trigger={"at": (due + number * apart).isoformat()}, **fields)
 
 
 def claimed(world, tenant="default"):
@@ -73,6 +78,7 @@ def test_a_stream_s_claims_share_commits_and_each_call_keeps_its_own_time(world)
     [
         {"mutex": ["db"]},
         {"throttle": {"limit": 5, "per": "1s"}},
+        {"overlap": "replace"},
         {"retry": {"max_attempts": 1}},
         {"target": {"lambda": "arn:aws:lambda:eu-west-1:111122223333:function:work"}},
     ],
@@ -119,7 +125,10 @@ def test_a_pause_before_the_claim_stops_the_slot_and_one_after_it_does_not(world
 def test_a_run_that_is_cancelled_before_its_time_is_never_called(world):
     crowd(world)
     world.run_until(DUE - 10 * MS)
-    acts.cancel(world, *world.runs("t0"))
+    transact(world.engine, lambda txn: run_commands.cancel(txn, PLATFORM, world.runs("t0")[0].id, None))
+    # The change feed has not told the worker.
+    world.clock.time = DUE
+    world.worker.step()
     world.run_for("1m")
     assert (world.states("t0"), world.targets.of("t0")) == (["cancelled"], [])
 
@@ -159,3 +168,32 @@ def test_another_tenant_s_call_does_not_wait_behind_a_crowd_s(world):
     world.run_for("11s")
     assert [flight.call.task for flight in world.targets.flights].index("beat") <= 100
     assert times_of_calls(world) == [DUE] * 151
+
+
+def test_a_held_call_that_goes_out_late_is_recorded_as_late_and_has_its_whole_timeout(world):
+    crowd(world, sla={"start_within": "2s"}, timeout="2s")
+    world.targets.behave("t0", takes="1s")
+    world.run_until(DUE - MS)
+    world.freeze("3001ms")
+    world.run_for("1m")
+    late = DUE + timedelta(seconds=3)
+    found = {(run.state, run.attempt, run.started_at, run.attempts[0].started_at, run.breaches) for run in world.runs()}
+    assert found == {("succeeded", 1, late, late, ("start",))}
+    assert world.metrics.observed[TRIGGER_LATENCY, "default"] == [3.0] * 10
+
+
+@pytest.mark.parametrize(("limit", "ahead"), [(20, 0), (60_000, 10)])
+def test_starts_at_the_turn_of_a_minute_count_in_their_own_minute(world, limit, ahead):
+    due = START + timedelta(minutes=1)
+    world.tenant("acme", runs_per_minute=limit)
+    crowd(world, tenant="acme", due=due)
+    world.register("manual", "acme", overlap="allow")
+    for _ in range(12):
+        acts.trigger(world, "manual", tenant="acme")
+    world.run_until(due - MS)
+    assert claimed(world, "acme") == ahead
+    acts.trigger(world, "manual", tenant="acme")
+    world.run_for("1s")
+    assert len(world.targets.of("manual")) == 13
+    # A start in the last moment of the old minute may count in the new one too.
+    assert quota_stripes.rate_quota(Reader(world.engine.store), "acme", world.now).starts == 10 + bool(ahead)

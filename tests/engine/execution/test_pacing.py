@@ -47,3 +47,11 @@ def test_a_slot_that_is_due_passes_its_task_s_backlog_only_if_their_order_does_n
     slots = [flight.call.payload["slot"] for flight in world.targets.flights]
     assert len(slots) == 61
     assert ("2030-01-07T00:20:00Z" in slots[:3]) is first
+
+
+def test_the_highest_priority_gets_the_mutex_however_small_the_batch(world):
+    world.worker = world.new_worker(pacing=Pacing(round_length=60 * MS), lead_per_run=MS)
+    for number in range(120):
+        world.register(f"t{number}", trigger={"at": "2030-01-07T00:00:05Z"}, mutex=["db"], priority=5 * (number == 77))
+    world.run_for("6s")
+    assert world.targets.flights[0].call.task == "t77"

@@ -47,6 +47,14 @@ def owned(txn: Transaction, claimed: Run) -> Run | None:
     return run if run.attempts[-1].fence == claimed.attempts[-1].fence else None
 
 
+def _as_started(txn: Transaction, run: Run, claimed: Run) -> Run:
+    """Returns the run with the time at which its call was really made, if it was claimed ahead."""
+    attempt, at = run.attempts[-1], claimed.attempts[-1].started_at
+    if not run.fire_at == attempt.started_at < at <= txn.now:
+        return run
+    return run.but(started_at=at, attempts=(*run.attempts[:-1], attempt.but(started_at=at)))
+
+
 def _heartbeat(txn: Transaction, claimed: Run) -> Renewal | None:
     run = owned(txn, claimed)
     if run is None or run.lease is None or run.lease.expires_at is None:
@@ -54,14 +62,14 @@ def _heartbeat(txn: Transaction, claimed: Run) -> Renewal | None:
     expires_at, length = run.lease.expires_at, run.lease.length
     if expires_at - txn.now <= length - length / RENEWALS_PER_LEASE + timedelta(milliseconds=1):
         expires_at = txn.now + length
-        lifecycle.save(txn, run.but(lease=run.lease.but(expires_at=expires_at)))
+        lifecycle.save(txn, _as_started(txn, run.but(lease=run.lease.but(expires_at=expires_at)), claimed))
     return Renewal(expires_at, run.cancel_reason is not None)
 
 
 def finish(txn: Transaction, ended: tuple[Run, End]) -> Run | None:
     """The step of `finish_each`."""
     claimed, end = ended
-    run = owned(txn, claimed)
+    run = (stored := owned(txn, claimed)) and _as_started(txn, stored, claimed)
     if run is None or run.lease is None:
         return None
     if run.lease.detached:

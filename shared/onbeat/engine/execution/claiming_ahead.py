@@ -14,7 +14,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.transaction import Transaction, transact_each
 from onbeat.engine.execution import calls
 from onbeat.engine.execution.claim import Claim, Claimant, claim, prefetch, rank_of
-from onbeat.engine.runs import pools
+from onbeat.engine.runs import lifecycle, pools, quota_stripes
 from onbeat.model.run import Run, is_slot
 from onbeat.model.target import UrlTarget
 from onbeat.model.task import Task
@@ -27,8 +27,15 @@ MAX_LEAD = timedelta(milliseconds=500)
 MIN_LEAD = timedelta(milliseconds=20)
 # How often the runs ahead are counted, if the worker has nothing else to do.
 RECOUNT = timedelta(milliseconds=50)
+# A rate quota counts one minute at a time. A claim may begin the next only if the present one has this much left, which
+# is more than a machine can start within `MAX_LEAD`.
+SPARE_STARTS = 5000
 
 _at = attrgetter("at")
+
+
+def _order(wake: Wake) -> tuple[datetime, int]:
+    return wake.at, -wake.priority
 
 
 class Lookahead:
@@ -51,7 +58,7 @@ class Lookahead:
         with self._lock:
             for wake in wakes:
                 if self._per_run and wake.cause == "timer" and is_slot(wake.run_id):
-                    insort(self._wakes, wake, key=_at)
+                    insort(self._wakes, wake, key=_order)
                 else:
                     others.append(wake)
         return others
@@ -105,21 +112,29 @@ def claim_ahead(engine: Engine, wakes: Sequence[Wake], claimant: Claimant) -> di
 
 
 def _suits(task: Task) -> bool:
-    """Whether it takes nothing that a run due sooner might need, and has another attempt if a crash loses this one."""
-    contends = task.mutex or task.resources or task.throttle or task.joins
+    """Whether it takes nothing from another run, and has another attempt if a crash loses this one."""
+    contends = task.mutex or task.resources or task.throttle or task.joins or task.overlap == "replace"
     return not contends and task.retry.max_attempts > 1 and isinstance(task.target, UrlTarget)
 
 
 def _claim(txn: Transaction, wake: Wake, claimant: Claimant) -> Claim:
-    run = txn.get(Run, Run.key_of(wake.tenant, wake.run_id))
-    if run is None or run.state != "scheduled" or run.fire_at > txn.now + MAX_LEAD:
+    run, now = txn.get(Run, Run.key_of(wake.tenant, wake.run_id)), txn.now
+    if run is None or run.state != "scheduled" or run.fire_at > now + MAX_LEAD:
         raise _NotYet
-    txn.now = max(txn.now, run.fire_at)
+    txn.now = max(now, run.fire_at)
+    # If the claim is in the next minute, this is the last that is known of the present one.
+    begun = quota_stripes.rate_quota(txn, run.tenant, now).starts if txn.now.minute != now.minute else None
     claimed = claim(txn, wake, claimant)
     if not isinstance(claimed, Claim) or not _suits(claimed.task):
         raise _NotYet
+    if begun is not None and (limit := claimed.limits.runs_per_minute) is not None:
+        if limit - begun < SPARE_STARTS:
+            raise _NotYet
+        # A claim in the present minute would otherwise move this start to a row that is about to be reset.
+        quota_stripes.move_count(txn, run.tenant)
     # The last of a quota goes by priority, among all the runs that are due.
     for name in queueing.quota_demands(claimed.limits):
         if 2 * pools.load(txn, run.tenant, name).used(txn.now) > queueing.shared_capacity(name, claimed.limits):
             raise _NotYet
+    txn.put(claimed.run, lifecycle.AHEAD)
     return claimed

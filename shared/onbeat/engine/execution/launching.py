@@ -2,16 +2,21 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
+from onbeat.engine.core.reader import Reader
 from onbeat.engine.execution import calls
 from onbeat.engine.execution.claim import Claim
 from onbeat.engine.execution.owned_attempts import OwnedAttempt
 from onbeat.engine.execution.pending_wakes import PendingWakes
-from onbeat.model.errors import TRANSIENT, OnbeatError
+from onbeat.engine.runs.metrics import TRIGGER_LATENCY
+from onbeat.model.errors import TRANSIENT, OnbeatError, Unavailable
+from onbeat.model.record import Key
+from onbeat.model.run import Run
 from onbeat.ports.targets import Call, Outcome
 from onbeat.ports.timers import Wake
 
@@ -54,32 +59,52 @@ def _failure(attempt: OwnedAttempt, error: Exception) -> Outcome:
 class HeldCalls:
     """The calls of runs that were claimed ahead, until they are due. Tenants take turns, as they do for claims."""
 
-    def __init__(self) -> None:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._times = PendingWakes()
-        self._launches: dict[tuple[str, str], Launch] = {}
+        self._held: dict[tuple[str, str], tuple[OwnedAttempt, Launch]] = {}
 
     def __len__(self) -> int:
-        return len(self._launches)
+        return len(self._held)
 
     def holds(self, wake: Wake) -> bool:
         """Whether a call of the wake's run is held."""
-        return (wake.tenant, wake.run_id) in self._launches
+        return (wake.tenant, wake.run_id) in self._held
 
-    def add(self, wake: Wake, launch: Launch) -> None:
-        """Holds a call until the wake's time."""
-        self._launches[wake.tenant, wake.run_id] = launch
-        self._times.add([wake])
+    def add(self, wake: Wake, attempt: OwnedAttempt, launch: Launch) -> None:
+        """Holds a call until its attempt's time."""
+        attempt.held = True
+        self._held[wake.tenant, wake.run_id] = attempt, launch
+        self._times.add([wake._replace(at=attempt.run.attempts[-1].started_at)])
 
     def next_at(self) -> datetime | None:
         """Returns when the next call is due."""
-        return self._times.next_at(_always) if self._launches else None
+        return self._times.next_at(_always) if self._held else None
 
-    def launch(self, now: datetime, most: int) -> int:
+    def launch(self, due_by: datetime, most: int) -> int:
         """Starts up to `most` calls that are due, and returns how many."""
-        due = self._times.take(now, most, _always) if self._launches else []
-        for wake in due:
-            self._launches.pop((wake.tenant, wake.run_id))()
+        if not self._held or not (wakes := self._times.take(due_by, most, _always)):
+            return 0
+        due = [self._held.pop((wake.tenant, wake.run_id)) for wake in wakes]
+        cancelled, now = self._cancelled([attempt.run.key for attempt, _ in due]), self._engine.clock.now()
+        for attempt, launch in due:
+            attempt.begin(now)
+            if attempt.run.key in cancelled:
+                attempt.stop("cancelled")
+            launch()
+        for run in (attempt.run for attempt, _ in due):
+            late = run.attempts[-1].started_at - run.fire_at
+            self._engine.metrics.observe(TRIGGER_LATENCY, run.tenant, late.total_seconds())
         return len(due)
+
+    def _cancelled(self, keys: list[Key]) -> set[Key]:
+        """The change feed tells of a cancel too, but in a burst it may do so after the call."""
+        reader = Reader(self._engine.store)
+        with suppress(Unavailable):
+            reader.fetch(keys)
+            likely = (key for key in keys if reader.mentions(key, ['"cancel_reason"']))
+            return {run.key for run in reader.many(Run, likely) if run.cancel_reason}
+        return set()
 
 
 def _always(*_: object) -> bool:

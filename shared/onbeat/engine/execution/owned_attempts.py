@@ -32,6 +32,8 @@ class OwnedAttempt:
     heartbeat_at: datetime
     may_leave_turn: bool = False
     unlabelled: bool = False
+    # Whether it was claimed ahead, and its call is still to be made.
+    held: bool = False
     secrets: list[str] = field(default_factory=list)
     emits: StoredEvent | None = None
     flight: Flight | None = None
@@ -45,6 +47,13 @@ class OwnedAttempt:
         """Returns the names of the pools that its end may free."""
         leased = self.run.lease.pools if self.run.lease else ()
         return [*leased, *([self.run.turn] if self.exclusive else [])]
+
+    def begin(self, now: datetime) -> None:
+        """Notes that its held call starts now. Its next heartbeat or its end stores that time."""
+        claimed = self.run.attempts[-1]
+        now, self.held = max(now, claimed.started_at), False
+        self.timeout_at += now - claimed.started_at
+        self.run = self.run.but(started_at=now, attempts=(*self.run.attempts[:-1], claimed.but(started_at=now)))
 
     def stop(self, why: Ending) -> None:
         """Stops the call, or keeps it from starting, unless it has been stopped already."""
@@ -114,7 +123,7 @@ class OwnedAttempts:
             return
         calling = [attempt for attempt in self._attempts if not attempt.finished]
         for attempt in calling:
-            if abandoning or attempt.timeout_at <= now:
+            if abandoning or (attempt.timeout_at <= now and not attempt.held):
                 attempt.stop("lost" if abandoning else "timed_out")
         # Heartbeats that are nearly due are sent too, so that they stay in batches.
         due = [a for a in calling if a.heartbeat_at <= now + _beat(a.lease_length) / 5 or a.run.id in interrupted]

@@ -42,7 +42,7 @@ class PendingWakes:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._future: list[tuple[datetime, str, int, Wake]] = []
+        self._future: list[tuple[datetime, int, str, int, Wake]] = []
         self._numbers = itertools.count()
         self._due: dict[str, _Keys] = {}
         # The runs in `_due`, kept to drop duplicates. While workers are busy, the sweep keeps sending the same wakes.
@@ -55,7 +55,7 @@ class PendingWakes:
         """Queues wakes, each to be handed out at its time."""
         with self._lock:
             for wake in wakes:
-                heapq.heappush(self._future, (wake.at, wake.run_id, next(self._numbers), wake))
+                heapq.heappush(self._future, (wake.at, -wake.priority, wake.run_id, next(self._numbers), wake))
 
     def next_at(self, may_start: Callable[[str], bool]) -> datetime | None:
         """Returns the time of the next wake, which may be past. A tenant that may not start a call has none due."""

@@ -72,7 +72,7 @@ class Worker:
         self._claimant = Claimant(name, until, runs_jobs=hand_over_jobs is None)
         self._wakes_waiters, self._claims_next = wakes_waiters, claims_next
         self._capacity = Capacity(capacity, extra)
-        self._wakes, self._lookahead, self._held = PendingWakes(), Lookahead(lead_per_run), launching.HeldCalls()
+        self._wakes, self._lookahead, self._held = PendingWakes(), Lookahead(lead_per_run), launching.HeldCalls(engine)
         self._attempts = OwnedAttempts(engine)
         self._finished: FinishedCalls[OwnedAttempt] = FinishedCalls()
         self._put_back = PutBack(name)
@@ -123,12 +123,12 @@ class Worker:
     def step(self) -> None:
         """Does one round of work: enforces timeouts, renews leases, records finished calls and claims due runs."""
         self._news.clear()
-        self._follow_clock()
+        set_back = self._follow_clock()
         interrupted = {self._interrupts.popleft() for _ in range(len(self._interrupts))}
         self._attempts.renew(interrupted, abandoning=self._abandoning)
         now = self._engine.clock.now()
         size = self._pacing.next_size(now)
-        launched = self._held.launch(now, size)
+        launched = self._held.launch(LAST_INSTANT, len(self._held)) if set_back else self._held.launch(now, size)
         self._wakes.add(self._lookahead.take_due(now))
         # While a crowd's held calls go out, a few claims are enough to give every tenant its turn.
         wakes = self._wakes.take(now, size // 4 if launched == size else size, self._capacity.allows)
@@ -167,13 +167,14 @@ class Worker:
         if seconds > 0:
             self._news.wait(seconds)
 
-    def _follow_clock(self) -> None:
+    def _follow_clock(self) -> bool:
+        """Returns whether the clock has been set back."""
         now, before = self._engine.clock.now(), self._stepped_at
-        if now < before - MAX_SKEW:
+        if set_back := now < before - MAX_SKEW:
             self._attempts.turn_back(before - now, now)
-            self._held.launch(LAST_INSTANT, len(self._held))
             self._unrecorded = [(now, attempt) for _, attempt in self._unrecorded]
         self._stepped_at = now
+        return set_back
 
     def _claim(self, taken: list[Wake], now: datetime) -> None:
         wakes = []
@@ -204,7 +205,7 @@ class Worker:
         self._wakes.add(wake for wake in wakes if wake not in claims)
         calls.read_secrets(self._engine, ((each.run, each.task) for each in claims.values()))
         for wake, claim in claims.items():
-            self._held.add(wake._replace(at=claim.run.attempts[-1].started_at), self._prepare(claim))
+            self._held.add(wake, *self._prepare(claim))
 
     def _act_on(self, results: Sequence[tuple[Wake, ClaimResult | Exception]], now: datetime) -> None:
         jobs, lost, throttles = [], [], {}
@@ -212,7 +213,8 @@ class Worker:
         for wake, result in results:
             if isinstance(result, Claim):
                 self._put_back.won(_task_of(wake))
-                self._prepare(result)()
+                _, launch = self._prepare(result)
+                launch()
                 if (waited := result.run.attempts[-1].waited_for) and split_pool_name(waited).kind == "throttle":
                     throttles[wake.tenant, waited] = True
             elif isinstance(result, ForJobWorker):
@@ -240,7 +242,7 @@ class Worker:
         except Unavailable as error:
             log("jobs.unavailable", logging.WARNING, runs=len(jobs), error=str(error))
 
-    def _prepare(self, claim: Claim) -> launching.Launch:
+    def _prepare(self, claim: Claim) -> tuple[OwnedAttempt, launching.Launch]:
         attempt, run = self._attempts.add(claim), claim.run
         self._capacity.add(run.tenant, 1)
 
@@ -252,7 +254,7 @@ class Worker:
             self._capacity.add(run.tenant, -1)
             self._news.set()
 
-        return launching.prepared(self._engine, claim, attempt, done)
+        return attempt, launching.prepared(self._engine, claim, attempt, done)
 
     def _queue_end(self, attempt: OwnedAttempt, by: datetime) -> None:
         # Only under an overlap limit does the next claim of its task depend on it.

@@ -36,6 +36,8 @@ FAR = "far"
 GONE = "gone"
 # The run's task has no labels, which spares the feed a read of it.
 UNLABELLED = "unlabelled"
+# The run was claimed before it was due, so its worker measures how late it starts.
+AHEAD = "ahead"
 # These two are followed by the kind of breach, and by the handle of the work to stop.
 BREACHED = "breached:"
 ABORT = "abort:"

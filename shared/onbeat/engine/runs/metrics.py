@@ -37,7 +37,7 @@ def measure(metrics: Metrics, run: Run, topics: tuple[str, ...]) -> None:
         metrics.count(REFUSED, run.tenant)
     elif counter := BY_STATE.get(run.state):
         metrics.count(counter, run.tenant, run.slots, run.task)
-    elif _is_first_claim(run) and run.started_at and run.start_by:
+    elif _is_first_claim(run) and run.started_at and run.start_by and lifecycle.AHEAD not in topics:
         metrics.observe(TRIGGER_LATENCY, run.tenant, (run.started_at - run.fire_at).total_seconds())
 
 

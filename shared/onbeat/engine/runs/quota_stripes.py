@@ -48,10 +48,16 @@ def counts_beside(txn: Transaction, tenant: str, size: int) -> bool:
     quiet = not (counted == 0 or rate.used(txn.now) or rate.waiting or LENT in beside.holders)
     if quiet and (counted or 0) < min(size // 2, txn.engine.settings.striped_from):
         return True
-    if counted:
-        pools.save(txn, beside.but(starts=0))
-        pools.take(txn, rate, "", counted)
+    move_count(txn, tenant)
     return False
+
+
+def move_count(txn: Transaction, tenant: str) -> None:
+    """Moves the starts that the concurrency quota's row has counted to the rate quota's own row."""
+    beside = pools.load(txn, tenant, CONCURRENCY_QUOTA)
+    if counted := _counted(beside, txn.now):
+        pools.save(txn, beside.but(starts=0))
+        pools.take(txn, pools.load(txn, tenant, RATE_QUOTA), "", counted)
 
 
 def count_beside(txn: Transaction, tenant: str) -> None:

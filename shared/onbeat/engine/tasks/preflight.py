@@ -203,4 +203,4 @@ def _schedule(txn: Transaction, stored: StoredTask, firing: Firing) -> None:
     lifecycle.save(txn, lifecycle.with_deadlines(txn, run, stored.spec), new=existing is None)
     # A backlog that need not run in order takes turns with the tenant's other runs, as a key does.
     behind = run.fire_at < txn.now - BEHIND and not stored.spec.turns
-    txn.wake(Wake(run.tenant, run.id, run.fire_at, "timer", BACKLOG if behind else None))
+    txn.wake(Wake(run.tenant, run.id, run.fire_at, "timer", BACKLOG if behind else None, stored.spec.priority))
