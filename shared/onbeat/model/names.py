@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
@@ -75,8 +74,3 @@ def upper_case(value: object) -> object:
 
 # Text to look for.
 Search = Annotated[str, Field(min_length=1, max_length=256)]
-
-
-def first_few(names: Sequence[str], most: int = 10) -> str:
-    """Lists the first names, and says how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

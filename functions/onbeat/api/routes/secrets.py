@@ -10,7 +10,8 @@ from onbeat.engine.core.paging import page_of
 from onbeat.engine.tasks.secret_users import users_of_secrets
 from onbeat.engine.tenants import secrets
 from onbeat.model.document import Document
-from onbeat.model.names import SecretName, first_few
+from onbeat.model.listing import first_few
+from onbeat.model.names import SecretName
 from onbeat.model.time import Duration, duration_between
 
 MAX_NAMED = 20

@@ -20,7 +20,8 @@ from onbeat.engine.runs import queries
 from onbeat.engine.tasks import patches, register, validation
 from onbeat.model.document import Document
 from onbeat.model.errors import Invalid
-from onbeat.model.names import KeyValue, Name, Search, first_few
+from onbeat.model.listing import first_few
+from onbeat.model.names import KeyValue, Name, Search
 from onbeat.model.task import Params, StoredTask, Task
 from onbeat.model.time import Instant
 

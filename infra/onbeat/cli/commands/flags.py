@@ -11,7 +11,7 @@ import typer
 from onbeat.cli import output
 from onbeat.cli.client import Client, connect, segment
 from onbeat.cli.options import ADMINISTRATION, Json, add_group
-from onbeat.model.names import first_few
+from onbeat.model.listing import first_few
 
 DISPATCH_IS_OFF = "The flag dispatch is off, so no run starts. `onbeat flags set dispatch on` turns it on."
 POLL_SECONDS = 1.0

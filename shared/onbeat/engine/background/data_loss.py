@@ -15,7 +15,8 @@ from onbeat.engine.events import subscriptions
 from onbeat.engine.runs.quarantine import quarantine_task
 from onbeat.model.errors import Damaged, Unavailable
 from onbeat.model.json import clip
-from onbeat.model.names import DEFAULT_TENANT, first_few
+from onbeat.model.listing import first_few
+from onbeat.model.names import DEFAULT_TENANT
 from onbeat.model.record import Key, digest
 from onbeat.model.task import Cursor, StoredTask, task_partition
 from onbeat.model.tenant import TENANT_PARTITION, UNLIMITED, Limits, TaskCount, Tenant

@@ -12,7 +12,7 @@ from onbeat.engine.core.context import Engine
 from onbeat.engine.core.transaction import Transaction, transact
 from onbeat.engine.runs import admission, lifecycle
 from onbeat.model.errors import Damaged, Invalid
-from onbeat.model.names import first_few
+from onbeat.model.listing import first_few
 from onbeat.model.pipeline import Joining, JoinState, ParentRun
 from onbeat.model.record import Key, digest, stamp
 from onbeat.model.run import Run, run_id

@@ -11,7 +11,7 @@ from onbeat.engine.core.transaction import Transaction, transact
 from onbeat.engine.runs import pools
 from onbeat.model.access import Actor
 from onbeat.model.errors import Conflict, Invalid, NotFound
-from onbeat.model.names import first_few
+from onbeat.model.listing import first_few
 from onbeat.model.pool import pool_name
 from onbeat.model.precondition import UNCONDITIONAL, Precondition
 from onbeat.model.task import StoredTask, Task, task_partition

@@ -13,7 +13,7 @@ from onbeat.cli import output
 from onbeat.cli.client import DEFAULT_DATA
 from onbeat.cli.options import SERVER, Json
 from onbeat.cli.output import Failure
-from onbeat.model.names import first_few
+from onbeat.model.listing import first_few
 
 if TYPE_CHECKING:
     from onbeat.cli.commands.backup.entries import Destination, Source
