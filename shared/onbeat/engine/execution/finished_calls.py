@@ -27,13 +27,14 @@ class FinishedCalls(Generic[T]):
     def __len__(self) -> int:
         return self._count
 
-    def add(self, call: T, task: str, deadline: datetime) -> None:
-        """Queues a finished call of `task`, to be recorded by `deadline`."""
+    def add(self, call: T, task: str, deadline: datetime) -> bool:
+        """Queues a finished call of `task`, to be recorded by `deadline`. Returns whether it is the only one."""
         with self._lock:
             number = next(self._numbers)
             heapq.heappush(self._deadlines, (deadline, number, task))
             self._by_task.setdefault(task, {})[number] = call
             self._count += 1
+            return self._count == 1
 
     def first_deadline(self) -> datetime | None:
         """Returns the earliest deadline, or None if the queue is empty."""

@@ -250,15 +250,19 @@ class Worker:
             attempt.finished = outcome, (at := self._engine.clock.now())
             # A run that had to wait probably has others behind it.
             awaited = bool(run.lease and run.lease.pools) or run.attempts[-1].waited_for is not None
-            self._queue_end(attempt, deadline(at, attempt.lease_expires_at, attempt.lease_length, awaited=awaited))
+            first = self._queue_end(
+                attempt, deadline(at, attempt.lease_expires_at, attempt.lease_length, awaited=awaited)
+            )
             self._capacity.add(run.tenant, -1)
-            self._news.set()
+            # An end that joins others needs no round of its own, unless the worker is now idle or was short of room.
+            if first or awaited or not self._capacity.used or self._room_ahead <= 1:
+                self._news.set()
 
         return attempt, launching.prepared(self._engine, claim, attempt, done)
 
-    def _queue_end(self, attempt: OwnedAttempt, by: datetime) -> None:
+    def _queue_end(self, attempt: OwnedAttempt, by: datetime) -> bool:
         # Only under an overlap limit does the next claim of its task depend on it.
-        self._finished.add(attempt, attempt.run.key.partition if attempt.exclusive else "", by)
+        return self._finished.add(attempt, attempt.run.key.partition if attempt.exclusive else "", by)
 
     def _ends_wait_until(self, now: datetime, *, claiming: bool) -> datetime:
         capacity = self._capacity
