@@ -160,6 +160,19 @@ def test_claimed_runs_do_not_wait_for_a_clock_that_has_gone_back(world):
     assert len(times_of_calls(world)) == 10
 
 
+def test_a_run_claimed_just_after_the_clock_went_back_still_waits_for_its_time(world, monkeypatch):
+    crowd(world)
+    world.run_until(DUE - 41 * MS)
+    # The clock is ahead as the worker's round begins, and is corrected before it claims.
+    readings = iter([world.now + timedelta(hours=8)])
+    world.clock.time = DUE - 10 * MS
+    monkeypatch.setattr(world.clock, "now", lambda: next(readings, world.clock.time))
+    world.worker.step()
+    assert claimed(world) == 10
+    world.run_for("10m")
+    assert min(times_of_calls(world)) >= DUE
+
+
 def test_another_tenant_s_call_does_not_wait_behind_a_crowd_s(world):
     world.worker = world.new_worker(lead_per_run=4 * MS, pacing=Pacing(round_length=60 * MS))
     world.tenant("other")

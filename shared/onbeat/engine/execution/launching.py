@@ -11,12 +11,14 @@ from onbeat.engine.core.log import log
 from onbeat.engine.core.reader import Reader
 from onbeat.engine.execution import calls
 from onbeat.engine.execution.claim import Claim
+from onbeat.engine.execution.claiming_ahead import MAX_LEAD
 from onbeat.engine.execution.owned_attempts import OwnedAttempt
 from onbeat.engine.execution.pending_wakes import PendingWakes
 from onbeat.engine.runs.metrics import TRIGGER_LATENCY
 from onbeat.model.errors import TRANSIENT, OnbeatError, Unavailable
 from onbeat.model.record import Key
 from onbeat.model.run import Run
+from onbeat.model.time import LAST_INSTANT
 from onbeat.ports.targets import Call, Outcome
 from onbeat.ports.timers import Wake
 
@@ -64,9 +66,6 @@ class HeldCalls:
         self._times = PendingWakes()
         self._held: dict[tuple[str, str], tuple[OwnedAttempt, Launch]] = {}
 
-    def __len__(self) -> int:
-        return len(self._held)
-
     def holds(self, wake: Wake) -> bool:
         """Whether a call of the wake's run is held."""
         return (wake.tenant, wake.run_id) in self._held
@@ -77,18 +76,23 @@ class HeldCalls:
         self._held[wake.tenant, wake.run_id] = attempt, launch
         self._times.add([wake._replace(at=attempt.run.attempts[-1].started_at)])
 
+    def turn_back(self, now: datetime) -> None:
+        """Makes the calls due at once whose times are from a clock that has since been set back."""
+        wakes = self._times.take(LAST_INSTANT, len(self._held), _always)
+        self._times.add(wake._replace(at=now) if wake.at > now + MAX_LEAD else wake for wake in wakes)
+
     def next_at(self) -> datetime | None:
         """Returns when the next call is due."""
         return self._times.next_at(_always) if self._held else None
 
-    def launch(self, due_by: datetime, most: int) -> int:
+    def launch(self, now: datetime, most: int) -> int:
         """Starts up to `most` calls that are due, and returns how many."""
-        if not self._held or not (wakes := self._times.take(due_by, most, _always)):
+        if not self._held or not (wakes := self._times.take(now, most, _always)):
             return 0
         due = [self._held.pop((wake.tenant, wake.run_id)) for wake in wakes]
-        cancelled, now = self._cancelled([attempt.run.key for attempt, _ in due]), self._engine.clock.now()
+        cancelled = self._cancelled([attempt.run.key for attempt, _ in due])
         for attempt, launch in due:
-            attempt.begin(now)
+            attempt.begin(self._engine.clock.now())
             if attempt.run.key in cancelled:
                 attempt.stop("cancelled")
             launch()

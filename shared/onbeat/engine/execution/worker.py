@@ -123,12 +123,12 @@ class Worker:
     def step(self) -> None:
         """Does one round of work: enforces timeouts, renews leases, records finished calls and claims due runs."""
         self._news.clear()
-        set_back = self._follow_clock()
+        self._follow_clock()
         interrupted = {self._interrupts.popleft() for _ in range(len(self._interrupts))}
         self._attempts.renew(interrupted, abandoning=self._abandoning)
         now = self._engine.clock.now()
         size = self._pacing.next_size(now)
-        launched = self._held.launch(LAST_INSTANT, len(self._held)) if set_back else self._held.launch(now, size)
+        launched = self._held.launch(now, size)
         self._wakes.add(self._lookahead.take_due(now))
         # While a crowd's held calls go out, a few claims are enough to give every tenant its turn.
         wakes = self._wakes.take(now, size // 4 if launched == size else size, self._capacity.allows)
@@ -167,14 +167,13 @@ class Worker:
         if seconds > 0:
             self._news.wait(seconds)
 
-    def _follow_clock(self) -> bool:
-        """Returns whether the clock has been set back."""
+    def _follow_clock(self) -> None:
         now, before = self._engine.clock.now(), self._stepped_at
-        if set_back := now < before - MAX_SKEW:
+        if now < before - MAX_SKEW:
             self._attempts.turn_back(before - now, now)
+            self._held.turn_back(now)
             self._unrecorded = [(now, attempt) for _, attempt in self._unrecorded]
         self._stepped_at = now
-        return set_back
 
     def _claim(self, taken: list[Wake], now: datetime) -> None:
         wakes = []
