@@ -169,8 +169,8 @@ def test_a_run_claimed_just_after_the_clock_went_back_still_waits_for_its_time(w
     monkeypatch.setattr(world.clock, "now", lambda: next(readings, world.clock.time))
     world.worker.step()
     assert claimed(world) == 10
-    world.run_for("10m")
-    assert min(times_of_calls(world)) >= DUE
+    world.run_for("1s")
+    assert (times_of_calls(world), world.states()) == ([DUE] * 10, ["succeeded"] * 10)
 
 
 def test_another_tenant_s_call_does_not_wait_behind_a_crowd_s(world):

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from onbeat.engine.core.context import Engine
 from onbeat.engine.execution import attempts, calls
 from onbeat.engine.execution.claim import Claim, call_timeout
+from onbeat.engine.execution.claiming_ahead import MAX_LEAD
 from onbeat.engine.runs.lifecycle import End, failure
 from onbeat.model.event import StoredEvent
 from onbeat.model.run import Ending, Run
@@ -112,6 +113,9 @@ class OwnedAttempts:
     def turn_back(self, by: timedelta, now: datetime) -> None:
         """Moves every deadline along with a clock that has gone back, and has the leases renewed at once."""
         for attempt in self._attempts:
+            if attempt.held and attempt.run.fire_at <= now + MAX_LEAD:
+                # It was claimed after the clock had gone back.
+                continue
             attempt.timeout_at -= by
             attempt.lease_expires_at -= by
             attempt.heartbeat_at = self.next_at = now
