@@ -174,12 +174,13 @@ class TenantModel:
         if new.generation != old.generation:
             # An arrival that finds a join's time up records it as missed, and reopens it in the same commit.
             # Of two arrivals in one commit, the first may have it skipped, and the second reopen it.
+            # So each arrival may begin a generation, and no commit begins more.
             arrivals = sum(key[0].startswith(f"event#{self._name}#") for key in commit.rows)
             ends = ("missed", "skipped") if arrivals > 1 else ("missed",)
             closed = "until" in old.row.get("join", ()) and new.row["earlier"][-1]["state"] in ends
             fair = (
                 (old.final or closed)
-                and new.generation == old.generation + 1
+                and old.generation < new.generation <= old.generation + max(arrivals, 1)
                 and (commit.by.startswith("operator") or bool({"join", "step_of"} & new.row.keys()))
             )
         else:
