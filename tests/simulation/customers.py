@@ -19,6 +19,8 @@ class Customers:
         self._delayed = {}
         self._begun = set()
         self._leftovers, self._counts = {}, {}
+        # Of the shared throttle: its starts so far with its row's record of them, and when one was last counted again.
+        self._counted, self._recounted_at = (0, None), 0
         self.seen = Counter()
 
     def run_written(self, commit, old, new):
@@ -56,13 +58,19 @@ class Customers:
             # A start counts by its worker's clock, or by a faster one that came before it. A key's throttle is deleted
             # when it is idle, so there the clocks may differ.
             starts.append(max(time_of(run.attempts[-1]["started_at"]), *starts[-1:], 0))
-            now = starts[-1] if name == throttle else commit.at + 3 * self._skew
+            now = max(starts[-1], self._recounted_at) if name == throttle else commit.at + 3 * self._skew
             within = [at for at in starts if at > now - length_of(rate["per"])]
             require(len(within) <= rate["limit"], THROTTLE, f"{run} makes {len(within)} starts in {name}")
 
     def committed(self, commit, by_kind, runs, events):
         """`events` has each stored event, by id."""
         for partition, sort, row in (*by_kind["unstarted"], *by_kind["pool"]):
+            if partition.endswith("#throttle:partner") and sort == "-" and row:
+                counted = len(self._starts["partner"]), row.get("recent")
+                if counted[0] == self._counted[0] and counted[1] != self._counted[1]:
+                    # A worker has counted a late call again, and let go of the starts that were old by its own clock.
+                    self._recounted_at = max(self._recounted_at, commit.clock)
+                self._counted = counted
             if (
                 partition.startswith("unstarted")
                 or "customer:" in partition
