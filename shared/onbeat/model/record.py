@@ -71,8 +71,7 @@ class Record(Document):
         return cls
 
     def encode(self) -> str:
-        document = self.__pydantic_serializer__.to_json(self, exclude_defaults=self.omits_defaults).decode()
-        return f'{{"v":{self.format_version},"doc":{document}}}'
+        return f'{{"v":{self.format_version},"doc":{self.model_dump_json(exclude_defaults=self.omits_defaults)}}}'
 
     @classmethod
     def decode(cls, body: str) -> Self:
