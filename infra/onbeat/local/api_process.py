@@ -29,6 +29,7 @@ from onbeat.local.metrics import metrics_route
 from onbeat.local.options import Options, settings_of, start_logging
 from onbeat.local.remote_ports import RemoteScheduler, RemoteSecrets, RemoteStore
 from onbeat.model.errors import OnbeatError, Unavailable
+from onbeat.ports.bus import NoBus
 from onbeat.sdk._plugins import load_plugins
 
 # When the cores are short, starting runs on time comes before answering requests.
@@ -60,7 +61,7 @@ def main(listener: int, control: Connection, *lines: Connection) -> None:
         secrets=RemoteSecrets(link),
         timers=scheduler,
         targets=scheduler,
-        bus=scheduler,
+        bus=NoBus(),
         metrics=scheduler,
         health=scheduler,
         catalog=plugins.catalog,

@@ -41,7 +41,6 @@ def settings_of(options: Options, url: str) -> Settings:
         retention=config.retention,
         audit_retention=config.audit_retention,
         sla_classes=PACKAGED_SLA_CLASSES | config.sla_classes,
-        has_bus=False,
         allow_commands=options.allow_commands,
         mail=config.smtp is not None,
         longest_request=timedelta(seconds=45),

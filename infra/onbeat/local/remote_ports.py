@@ -11,7 +11,6 @@ from onbeat.adapters.local.sqlite_reads import SqliteReads
 from onbeat.adapters.local.sqlite_writes import Preparer
 from onbeat.local.link import Caller
 from onbeat.model.errors import Unavailable
-from onbeat.model.event import Event
 from onbeat.model.tenant import TENANT_PARTITION
 from onbeat.ports.health import Trouble
 from onbeat.ports.store import Commit, CommitResult, Item, Key
@@ -119,9 +118,6 @@ class RemoteScheduler:
     def troubles(self) -> list[Trouble]:
         return list(self._link.call("troubles", seconds=PROBE_SECONDS))
 
-    def publish(self, events: Sequence[Event]) -> None:
-        raise _not_here()
-
     def start(self, call: Call, done: Callable[[Outcome], None]) -> Flight:
         raise _not_here()
 
@@ -137,4 +133,4 @@ class RemoteScheduler:
 
 
 def _not_here() -> Unavailable:
-    return Unavailable("Only the scheduler's process calls targets and publishes events")
+    return Unavailable("Only the scheduler's process calls targets")

@@ -49,9 +49,9 @@ from onbeat.local.metrics import PrometheusMetrics
 from onbeat.local.options import Options, settings_of
 from onbeat.local.threads import Threads
 from onbeat.model.errors import Damaged, Unavailable
-from onbeat.model.event import Event
 from onbeat.model.names import DEFAULT_TENANT
 from onbeat.ports.blobs import input_lifetime
+from onbeat.ports.bus import NoBus
 from onbeat.ports.health import Trouble
 from onbeat.ports.timers import Wake
 from onbeat.rules.clock import LEAP
@@ -76,13 +76,6 @@ PURGE_BATCH = 500
 # The alert about dropped log lines stays open this long after the last one.
 DROPPING_SECONDS = 60.0
 LOG_DROPPED = "task.scheduler.log_dropped_total"
-
-
-class NoBus:
-    """On one machine, Onbeat's events go to the tenant's own tasks and webhooks, which the engine sees to."""
-
-    def publish(self, events: Sequence[Event]) -> None:
-        return
 
 
 class Runtime:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from onbeat.engine.events import own_events
+from onbeat.ports.bus import NoBus
 from tests.engine import acts
 from tests.support.world import FAIL
 
@@ -13,7 +14,7 @@ UPDATED = "task.execution.updated"
 
 @pytest.fixture
 def world(world):
-    world.engine = replace(world.engine, settings=replace(world.engine.settings, has_bus=False))
+    world.engine = replace(world.engine, bus=NoBus())
     return world
 
 

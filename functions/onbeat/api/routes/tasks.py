@@ -45,7 +45,7 @@ def register_task(request: Request) -> Answer[TaskView]:
             raise Invalid("If-None-Match", "cannot be given with If-Match")
         revision = register.NO_REVISION
     proposals = raise_first(validation.review_each(engine, request.tenant, [request.json]))
-    (done,) = raise_first(register.register_each(engine, request.actor, proposals, if_revision=revision))
+    done = register.register_one(engine, request.actor, proposals[0], if_revision=revision)
     warnings = done.warnings + on_register.foresee(engine, request.tenant, proposals).of(done.task.name)
     return shown_task(request, done.task, warnings, 201 if done.change == "create" else 200)
 
@@ -132,11 +132,7 @@ class TaskDeletion(Document):
 def delete_task(request: Request, id: Name, query: TaskDeletion) -> Answer[None]:
     """Delete a task. Its history stays. The header `Onbeat-Warning` says which tasks that run after it will stop."""
     warnings = followers_stop(request, [id], "unless it is registered again")
-    raise_first(
-        register.delete_each(
-            request.engine, request.actor, [id], if_revision=if_match(request), keep_pause=query.keep_pause
-        )
-    )
+    register.delete_one(request.engine, request.actor, id, if_revision=if_match(request), keep_pause=query.keep_pause)
     return Answer(None, headers={"Onbeat-Warning": warnings[0]} if warnings else {})
 
 

@@ -32,6 +32,7 @@ from onbeat.model.kept_change import KeptChange
 from onbeat.model.pool import Pool
 from onbeat.model.run import Breach, Run
 from onbeat.model.task import StoredTask
+from onbeat.ports.bus import NoBus
 from onbeat.ports.feed import ChangeFeed
 from onbeat.ports.store import Change, Key
 from onbeat.ports.timers import Wake
@@ -172,7 +173,7 @@ class _Batch:
     def _hears_updates(self, tenant: str) -> bool:
         """Whether anything may receive the commonest event, which otherwise need not be made."""
         if tenant not in self._hearing:
-            self._hearing[tenant] = self.engine.settings.has_bus or may_be_wanted(
+            self._hearing[tenant] = not isinstance(self.engine.bus, NoBus) or may_be_wanted(
                 self._reader, tenant, OWN_SOURCE, own_events.RUN_UPDATED
             )
         return self._hearing[tenant]

@@ -48,8 +48,6 @@ class Settings:
     retention: timedelta = timedelta(days=30)
     audit_retention: timedelta = timedelta(days=400)
     sla_classes: Mapping[str, Sla] = field(default_factory=lambda: PACKAGED_SLA_CLASSES)
-    # Whether Onbeat's events go to a bus, besides the tenant's own tasks and webhooks.
-    has_bus: bool = True
     allow_commands: bool = False
     # Whether the targets can send mail.
     mail: bool = False

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from onbeat.engine.core import alerts, audit, task_history, task_stats
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.reader import Reader
+from onbeat.engine.core.together import together
 from onbeat.engine.core.transaction import Transaction, raise_first, transact_each
 from onbeat.engine.events import subscriptions
 from onbeat.engine.events.followers import Followers, parents_of
@@ -49,6 +51,12 @@ def register(engine: Engine, actor: Actor, written: object, *, if_revision: int 
     """Creates or replaces one task. With `if_revision`, only if that is its present revision."""
     (proposal,) = raise_first(review_each(engine, actor.tenant, [written]))
     return raise_first(register_each(engine, actor, [proposal], if_revision=if_revision))[0]
+
+
+def register_one(engine: Engine, actor: Actor, proposal: Proposal, *, if_revision: int | None = None) -> Registered:
+    """Stores one proposal. An actor's tasks that come at once share a commit, and do not race for the task count."""
+    work = partial(register_each, engine, actor, if_revision=if_revision)
+    return together((register_each, id(engine), actor, if_revision), proposal, work)
 
 
 def register_each(
@@ -102,6 +110,12 @@ def check_revision(name: str, stored: StoredTask | None, if_revision: int | None
     elif if_revision is not None and (stored is None or if_revision not in (stored.revision, ANY_REVISION)):
         now = f"is at revision {stored.revision}, not {if_revision}" if stored else "does not exist"
         raise Stale(f"The task {name} {now}")
+
+
+def delete_one(engine: Engine, actor: Actor, name: str, *, if_revision: int | None, keep_pause: bool) -> None:
+    """Deletes one task, in one commit with the others that the actor is deleting."""
+    work = partial(delete_each, engine, actor, if_revision=if_revision, keep_pause=keep_pause)
+    together((delete_each, id(engine), actor, if_revision, keep_pause), name, work)
 
 
 def delete_each(
