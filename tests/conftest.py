@@ -1,5 +1,6 @@
 """Keeps every test away from real AWS accounts, and makes property tests repeatable."""
 
+import gc
 import os
 
 from hypothesis import settings
@@ -19,3 +20,9 @@ os.environ.update(
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Millions of objects are loaded by now, and the collector would walk them again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 10)
