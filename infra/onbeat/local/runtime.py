@@ -117,7 +117,9 @@ class Runtime:
         if options.allow_commands:
             self._targets.add("command", Commands(self.engine.clock, partial(host_for, self.engine)))
         name, (capacity, extra) = f"{socket.gethostname()}:{os.getpid()}", capacity_for(options, raise_open_files())
-        job_worker = Worker(self.engine, name, capacity=options.config.job_processes, wakes_waiters=True)
+        job_worker = Worker(
+            self.engine, name, capacity=options.config.job_processes, wakes_waiters=True, hurry_feed=self._urgent.set
+        )
         self._worker = Worker(
             self.engine,
             name,
@@ -128,6 +130,7 @@ class Runtime:
             wakes_waiters=True,
             claims_next=True,
             lead_per_run=LEAD_PER_RUN,
+            hurry_feed=self._urgent.set,
         )
         self._workers = {"worker": self._worker, "job-worker": job_worker}
         self._threads = Threads(self._health, lambda: self._worker.in_burst)

@@ -61,6 +61,14 @@ class Followers:
         return [stored for stored in found if task in parents_of(stored)]
 
 
+def is_followed(engine: Engine, tenant: str, task: str) -> bool:
+    """Whether some task runs after this one. In a tenant that has no `after`, that takes one read."""
+    stored = Reader(engine.store).get(Shapes, Shapes.key_of(tenant))
+    if not stored or stored.shapes.keys().isdisjoint(_shapes_of_after()):
+        return False
+    return bool(Followers(engine, tenant, listed=False).of(task))
+
+
 def parents_of(stored: StoredTask) -> tuple[str, ...]:
     """Returns the tasks that this one runs after, or none if its document cannot be read."""
     with suppress(OnbeatError):

@@ -35,6 +35,8 @@ class OwnedAttempt:
     unlabelled: bool = False
     # Whether it was claimed ahead, and its call is still to be made.
     held: bool = False
+    # Whether another task is to start as soon as it has succeeded.
+    followed: bool = False
     secrets: list[str] = field(default_factory=list)
     emits: StoredEvent | None = None
     flight: Flight | None = None

@@ -14,6 +14,7 @@ from datetime import datetime, timedelta
 from onbeat.engine.core.context import Engine
 from onbeat.engine.core.log import log
 from onbeat.engine.core.transaction import BATCH
+from onbeat.engine.events.followers import is_followed
 from onbeat.engine.execution import attempts, calls, hand_over, late_starts, launching
 from onbeat.engine.execution.capacity import Capacity
 from onbeat.engine.execution.claim import Claim, Claimant, ClaimResult, ForJobWorker, NoTime, TooEarly, claim_each
@@ -59,6 +60,7 @@ class Worker:
         wakes_waiters: bool = False,
         claims_next: bool = False,
         lead_per_run: timedelta = timedelta(0),
+        hurry_feed: Callable[[], None] | None = None,
     ) -> None:
         """Creates a worker that makes at most `capacity` calls at once, none of which can outlast `until`.
 
@@ -66,11 +68,12 @@ class Worker:
         far fewer than connections. With `wakes_waiters` it sends the wakes for the pools that it frees, ahead of the
         change feed. That is for one machine, where a repeated wake costs next to nothing. With `claims_next` it claims
         a freed pool's first waiter in the commit that frees it. With `lead_per_run` it claims ahead, as `Lookahead`
-        explains.
+        explains. With `hurry_feed`, outside a burst, it records at once the end of a run that others follow, and then
+        calls that.
         """
         self._engine, self._hand_over_jobs, self._pacing = engine, hand_over_jobs, pacing or Pacing()
         self._claimant = Claimant(name, until, runs_jobs=hand_over_jobs is None)
-        self._wakes_waiters, self._claims_next = wakes_waiters, claims_next
+        self._wakes_waiters, self._claims_next, self._hurry_feed = wakes_waiters, claims_next, hurry_feed
         self._capacity = Capacity(capacity, extra)
         self._wakes, self._lookahead, self._held = PendingWakes(), Lookahead(lead_per_run), launching.HeldCalls(engine)
         self._attempts = OwnedAttempts(engine)
@@ -244,11 +247,15 @@ class Worker:
     def _prepare(self, claim: Claim) -> tuple[OwnedAttempt, launching.Launch]:
         attempt, run = self._attempts.add(claim), claim.run
         self._capacity.add(run.tenant, 1)
+        if self._hurry_feed and not self.in_burst:
+            with suppress(OnbeatError):
+                attempt.followed = is_followed(self._engine, run.tenant, run.task)
 
         def done(outcome: Outcome) -> None:
             attempt.finished = outcome, (at := self._engine.clock.now())
             # A run that had to wait probably has others behind it.
-            awaited = bool(run.lease and run.lease.pools) or run.attempts[-1].waited_for is not None
+            queued = run.attempts[-1].waited_for is not None
+            awaited = queued or attempt.followed or bool(run.lease and run.lease.pools)
             first = self._queue_end(
                 attempt, deadline(at, attempt.lease_expires_at, attempt.lease_length, awaited=awaited)
             )
@@ -301,6 +308,8 @@ class Worker:
             self._attempts.remove(attempt)
             if isinstance(result, Exception):
                 log("attempt.unrecorded", logging.ERROR, exception=result, run_id=attempt.run.id)
+        if self._hurry_feed and any(attempt.followed for attempt in ended):
+            self._hurry_feed()
         if claimed:
             self._act_on(claimed, now)
         if self._wakes_waiters:
