@@ -31,3 +31,15 @@ def test_it_claims_a_crowd_ahead_and_begins_with_a_small_batch(tmp_path, monkeyp
         server._worker.step()
 
         assert server._in_flight == LEAST_BATCH
+
+
+def test_both_workers_can_end_the_feeds_wait(tmp_path):
+    options = Options("127.0.0.1", 0, tmp_path, Config())
+    with (
+        closing(LogWriter(len)) as logs,
+        closing(runtime.Runtime(options, "http://onbeat.test", Plugins(), logs)) as server,
+    ):
+        for name in ("worker", "job-worker"):
+            server._urgent.clear()
+            server._workers[name]._hurry_feed()
+            assert server._urgent.is_set()
